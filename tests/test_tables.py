@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from tokenroof.errors import InputError
-from tokenroof.tables import check_table_path, read_table, reading, write_table
+from tokenroof.tables import check_table_path, read_table, reading, write_table, writing
 
 KNOWN = ["model", "input_tokens", "tpot_ms", "engine_version"]
 CLEAN = "model,input_tokens,Run ID\nllama,1024,007\nqwen,,1.10\n"
@@ -55,6 +55,20 @@ def test_csv_reads_the_same_however_it_was_saved(read, content, lines):
     table = read(content)
     assert table.frame.to_dicts() == ROWS
     assert table.lines.to_list() == lines
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["José", "ÀÉÎÕÜ", "€2 \u2013 \u201cŒuvre\u201d", "5 µs ±2°"])
+def test_text_is_the_same_in_each_encoding_that_excel_saves(read, encoding, name):
+    table = read(f"model,{name}\r\nllama,{name}\r\n".encode(encoding))
+    assert table.frame.to_dicts() == [{"model": "llama", name: name}]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_a_table_that_is_written_in_slices_is_whole(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(writing, "_ROWS_PER_WRITE", 2)
+    write_table(pl.DataFrame({"model": list("abcde")}), tmp_path / name)
+    assert read_table(tmp_path / name, KNOWN).frame["model"].to_list() == list("abcde")
 
 
 def test_an_unnamed_index_column_and_a_stray_quote_are_kept(read):
@@ -107,7 +121,7 @@ def test_json_lines_keep_their_types_and_lines(read):
         ('model,x\na,"1', "line 2: a quote is never closed"),
         ("a,1\nmodel,tpot_ms\nb,2\n", "line 1: a row stands above"),
         (b"PK\x03\x04sheet", "workbook.*save the table as CSV"),
-        ("model\né\n".encode("cp1252"), "not UTF-8"),
+        (b"model\n\xe9\x81\n", "not UTF-8"),
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "gzip"),
         (b"PAR1 cut off", "Parquet"),
@@ -217,7 +231,7 @@ def test_text_stays_text_in_a_spreadsheet_and_comes_back(tmp_path):
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
-    def fill_the_disk(frame, file):
+    def fill_the_disk(frame, file, **_):
         file.write(b"half")
         raise OSError(28, "No space left on device")
 

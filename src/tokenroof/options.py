@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from pydantic import BeforeValidator
 
 from tokenroof.errors import InputError, unknown_name
 from tokenroof.units import (
+    DOLLAR_SIGN,
     parse_amount,
     parse_between,
     parse_count_between,
@@ -22,7 +24,10 @@ MOST_REQUESTS = 10_000_000
 MOST_REPLICAS = 30_000
 MOST_DEVICES = 65_536
 MOST_DRAFT_TOKENS = 32
-CACHED_PAST_PROMPT = "cached-tokens exceeds input-tokens; it lies within the prompt, so lower it."
+CACHED_PAST_PROMPT = (
+    "cached-tokens (or a workload's shared prefix) exceeds input-tokens; it lies within the prompt, so give "
+    "a lower --cached-tokens."
+)
 IMAGES_PAST_PROMPT = "image-tokens exceeds input-tokens; the images lie within the prompt, so raise that."
 # A comma before KEY= continues a value, as in hbf:stacks=2,replace=1.
 _BETWEEN_VALUES = re.compile(r",(?!\s*[A-Za-z][\w-]*\s*=)")
@@ -95,7 +100,7 @@ def _assignments(value: object, split: Callable[[str], Any]) -> dict[str, Any]:
         if not key.strip() or not entry.strip():
             raise InputError(f"{key!r} lacks a name or a value; write NAME=VALUE.")
     keys = [key.strip() for key, _, _ in pairs]
-    if repeated := [key for key in keys if keys.count(key) > 1]:
+    if repeated := [key for key, times in Counter(keys).items() if times > 1]:
         raise InputError(f"{repeated[0]} is given twice; keep one.")
     return {key: split(entry) for key, (_, _, entry) in zip(keys, pairs, strict=True)}
 
@@ -185,7 +190,10 @@ ATTENTION = BeforeValidator(_attention)
 WATTS = BeforeValidator(_watts)
 OVERRIDES = BeforeValidator(_overrides)
 SETTINGS = BeforeValidator(_settings)
-ASSIGNMENTS = BeforeValidator(lambda value: _assignments(value, _unquoted))
+# Some assign prices, which may carry a dollar sign.
+ASSIGNMENTS = BeforeValidator(
+    lambda value: _assignments(value, lambda text: re.sub(DOLLAR_SIGN, "", _unquoted(text)))
+)
 LIST = BeforeValidator(_list)
 TABLES = BeforeValidator(lambda value: [_settings(each) for each in _list(value)])
 GRID = BeforeValidator(_grid)

@@ -2,11 +2,13 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from tokenroof.errors import InputError, unknown_name
 from tokenroof.files import exists, read_toml, write_toml
@@ -28,6 +30,8 @@ from tokenroof.options import (
     spelt,
     written,
 )
+from tokenroof.units import DOLLAR_SIGN
+from tokenroof.workloads.presets import PRESETS
 
 FORMAT = 1
 
@@ -79,14 +83,33 @@ class Scenario(
 
     def given(self) -> dict[str, Any]:
         """The options that were stated, as opposed to left at their defaults."""
-        return {
-            name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set
-        }
+        stated = self.model_fields_set
+        return {name: getattr(self, name) for name in type(self).model_fields if name in stated}
+
+    def only(self, names: Collection[str]) -> "Scenario":
+        """With every other option at its default."""
+        kept = {name: value for name, value in self.given().items() if name in names}
+        return Scenario().model_copy(update=kept)
+
+    def with_workload_as_lengths(self) -> "Scenario":
+        """For a steady load: a preset gives the lengths not stated, and its shared prefix is cached."""
+        if self.workload is None:
+            return self
+        preset, stated = PRESETS[self.workload], self.given()
+        del stated["workload"]
+        lengths = {"input_tokens": preset.input_tokens, "output_tokens": preset.output_tokens}
+        cached = {"cached_tokens": preset.prefix_tokens} if preset.prefix_tokens else {}
+        return Scenario().model_copy(update=lengths | cached | stated)
 
     @staticmethod
     def value_of(name: str, typed: object) -> Any:
         """One option, checked and in its own type."""
-        return getattr(_validated({name: typed}), name)
+        if typed is None:
+            return Scenario.model_fields[name].default
+        try:
+            return _validator(name).validate_python(_unsigned(name, typed))
+        except ValidationError as error:
+            raise _explained(name, error) from None
 
     def updated(self, options: Mapping[str, Any]) -> "Scenario":
         """With these options on top. None leaves one as it is, and `set` and `vary` add to what is there."""
@@ -177,8 +200,28 @@ def _validated(options: Mapping[str, Any]) -> Scenario:
         if value is not None and named.setdefault(name, value) is not value:
             raise InputError(f"{name} is given twice, under two spellings; keep one.")
     try:
-        return Scenario.model_validate(named)
+        return Scenario.model_validate({name: _unsigned(name, value) for name, value in named.items()})
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = first.get("ctx", {}).get("error", first["msg"])
-        raise InputError(f"{spelt(str(first['loc'][0]))[2:]}: {cause}") from None
+        raise _explained(str(error.errors()[0]["loc"][0]), error) from None
+    except RecursionError:
+        raise InputError("an option's tables are nested too deeply; no setting is that deep.") from None
+
+
+@cache
+def _validator(name: str) -> TypeAdapter[Any]:
+    """Of one option. A sweep checks each distinct cell, and a whole scenario takes 30 times as long."""
+    field = Scenario.model_fields[name]
+    return TypeAdapter(Annotated[field.annotation, None, *field.metadata])  # type: ignore[arg-type]
+
+
+def is_in_dollars(name: str) -> bool:
+    return "usd" in name
+
+
+def _unsigned(name: str, value: object) -> object:
+    return re.sub(DOLLAR_SIGN, "", value) if isinstance(value, str) and is_in_dollars(name) else value
+
+
+def _explained(name: str, error: ValidationError) -> InputError:
+    first = error.errors()[0]
+    return InputError(f"{spelt(name)[2:]}: {first.get('ctx', {}).get('error', first['msg'])}")

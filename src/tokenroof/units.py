@@ -15,6 +15,7 @@ from tokenroof.errors import InputError
 Kind = Literal["bytes", "page", "bytes/s", "flop/s", "seconds", "watts", "joules/byte"]
 
 LARGEST_COUNT = 10**15  # still exact as a float
+DOLLAR_SIGN = r"(?i)^\s*(?:(?:US)?\$|USD)\s*|\s*(?:(?:US)?\$|USD)\s*$"  # before or after an amount
 
 # A comma only ever groups thousands, so "3,35 TB/s" and "0,512 TB/s" are refused, not misread.
 _DIGITS = r"[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+(?:_[0-9]+)*"

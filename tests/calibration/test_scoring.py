@@ -49,4 +49,4 @@ def test_ttft_is_scored_against_the_statistic_that_the_row_names():
         stat=["mean", "Median", None], measured_ttft_ms=[estimate.ttft_ms, estimate.ttft_p50_ms, 5.0]
     )
     assert (result.ttft.rows, result.ttft.mean) == (2, pytest.approx(0, abs=1e-9))
-    assert "stat is empty" in result.warnings[0]
+    assert "neither mean nor median" in result.warnings[0]

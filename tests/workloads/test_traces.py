@@ -31,6 +31,11 @@ def rows(requests):
     return list(zip(requests.arrival_s, requests.input_tokens, requests.output_tokens, strict=True))
 
 
+def doubts(requests):
+    """The warnings, less the one that names unused columns."""
+    return tuple(each for each in requests.warnings if " not used" not in each)
+
+
 def record(time, tokens, ids, **others):
     return {"timestamp": time, "input_length": tokens, "output_length": 5, "hash_ids": ids, **others}
 
@@ -46,11 +51,14 @@ def dated(*dates):
         "\ufeffMy trace\r\n\r\n" + CLEAN.upper().replace("\n", "\r\n\r\n"),
         "Arrival s;Input tokens;Output tokens\n0;100;10\n1,5;2.000;20\n4;30;3\n",
         PLAIN + "14,30,3\n10,100.0,10\n11.5,2e3,20\n",
-        "note,output_tokens,input_tokens,arrival_ms\na,10,100,0\nb,20,2000,1500\n,3,30,4000\n",
+        "output_tokens,input_tokens,arrival_ms\n10,100,0\n20,2000,1500\n3,30,4000\n",
         AZURE + "2024-05-10 23:59:59,100,10\n2024-05-11 00:00:00.5000000,2000,20\n2024-05-11 00:00:03,30,3\n",
         "arrived_at,num_prefill_tokens,num_decode_tokens\n0,100,10\n1.5000000000001,2000,20\n4,30,3\n",
         "arrival_timestamp,prompt_size,token_size\n1,100,10\n2.5,2000,20\n5,30,3\n",
         "Timestamp,Request tokens,Response tokens\n5,100,10\n6.5,2000,20\n9,30,3\n",
+        [{"arrival_time_ns": int(time * 1e9) + 7, "input_toks": n, "output_toks": m} for time, n, m in ROWS],
+        "time,input_tokens,output_tokens\n23:59:58,100,10\n23:59:59.5,2000,20\n0:00:02,30,3\n",
+        "usage.prompt_tokens,usage.completion_tokens,arrival_s\n100,10,0\n2000,20,1.5\n30,3,4\n",
         [{"arrival_s": time, "input_tokens": n, "output_tokens": m} for time, n, m in ROWS],
     ],
 )
@@ -118,7 +126,7 @@ def test_a_bare_time_column_needs_its_unit(read, unit, gap_s):
 )
 def test_units_and_block_sizes_under_mooncakes_names(read, records, options, gap_s, block_tokens):
     requests = read(records, **options)
-    assert (requests.arrival_s[1], requests.block_tokens, requests.warnings) == (gap_s, block_tokens, ())
+    assert (requests.arrival_s[1], requests.block_tokens, doubts(requests)) == (gap_s, block_tokens, ())
 
 
 @pytest.mark.parametrize("spell", [int, str, float, lambda n: n * 2**61 - 7, lambda n: 2**64 - 1 - n, hex])
@@ -140,6 +148,84 @@ def test_a_few_rows_with_too_many_ids_are_cut_with_a_warning(read):
     assert "line 21" in requests.warnings[0]
 
 
+@pytest.mark.parametrize(("unit", "per_s"), [("s", 1), ("ms", 10**3), ("us", 10**6), ("ns", 10**9)])
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda time: record(time, 1000, [1, 2]),
+        lambda time: record(time, 9, [1], chat_id=1, parent_chat_id=-1),
+        lambda time: {"Timestamp": time, "Request tokens": 9, "Response tokens": 9},
+        lambda time: {"arrived_at": time, "num_prefill_tokens": 9, "num_decode_tokens": 9},
+        lambda time: {"time": time, "input_tokens": 9, "output_tokens": 9},
+        lambda time: {"arrival_s": time, "input_tokens": 9, "output_tokens": 9},
+    ],
+)
+def test_unix_times_show_their_unit_by_their_size(read, row, unit, per_s):
+    requests = read([row((1_700_000_000 + seconds) * per_s) for seconds in (0, 3, 9)])
+    assert requests.arrival_s.tolist() == [0, 3, 9]
+    assert all(f"Unix time in {unit}," in each for each in doubts(requests))
+
+
+def test_unix_milliseconds_under_burstgpt_s_names(read):
+    content = "Timestamp,Request tokens,Response tokens\n1700000000000,9,9\n1700000001500,9,9\n"
+    assert read(content).arrival_s.tolist() == [0, 1.5]
+    overruled = read(content, time_unit="us")
+    assert overruled.arrival_s.tolist() == [0, 0.0015]
+    assert "look like Unix time in ms" in overruled.warnings[0]
+
+
+def test_a_name_that_is_finer_than_the_size_is_settled_by_the_flag(read):
+    content = "arrival_ms,input_tokens,output_tokens\n1700000000,9,9\n1700000003,9,9\n"
+    with pytest.raises(InputError, match="pass --time-unit s or --time-unit ms"):
+        read(content)
+    assert [read(content, time_unit=unit).arrival_s[1] for unit in ("s", "ms")] == [3, 0.003]
+
+
+@pytest.mark.parametrize(
+    ("times", "arrival_s"),
+    [
+        (("23:59:58", "23:59:59", "00:00:01"), [0, 1, 3]),
+        (("00:00:01", "23:59:59", "23:59:58"), [0, 1, 3]),
+        (("23:59:58", "00:00:01", "23:59:59", "00:00:02"), [0, 1, 3, 4]),
+        (("11:59:58 PM", "12:00:01 AM"), [0, 3]),
+        (("10:00:05", "10:00:00,5", "10:00:02"), [0, 1.5, 4.5]),
+        (("01:00:00", "22:00:00"), [0, 21 * 3600]),
+        (("12:00:00", "23:00:00", "10:00:00", "21:00:00", "08:00:00"), [n * 11 * 3600 for n in range(5)]),
+    ],
+)
+def test_times_of_day_run_on_past_midnight(read, times, arrival_s):
+    assert read(dated(*times)).arrival_s.tolist() == arrival_s
+
+
+def test_openai_responses_as_the_api_returns_them(read):
+    def response(created, prompt, completion, cached):
+        usage = {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+        }
+        details = {"prompt_tokens_details": {"cached_tokens": cached}}
+        return {"id": "chatcmpl-1", "created": created, "choices": [{"index": 0}], "usage": usage | details}
+
+    requests = read([response(1_741_569_952, 100, 10, 0), response(1_741_569_955, 2000, 20, 1024)])
+    assert (rows(requests), requests.cached_tokens.tolist()) == ([(0, 100, 10), (3, 2000, 20)], [0, 1024])
+    (warning,) = requests.warnings
+    assert warning.endswith("not used: 'id', 'choices', 'usage.total_tokens'.")
+
+
+def test_anthropic_s_cached_tokens_join_the_prompt(read):
+    usage = {"input_tokens": 50, "output_tokens": 7}
+    cache = {"cache_read_input_tokens": 9000, "cache_creation_input_tokens": 300}
+    requests = read([{"usage": usage | cache}, {"usage": usage}])
+    assert (requests.input_tokens.tolist(), requests.cached_tokens.tolist()) == ([9350, 50], [9000, 0])
+
+
+def test_a_second_column_of_lengths_or_times_is_named_as_unused(read):
+    requests = read("arrival_s,timestamp,input_tokens,output_tokens,prompt_tokens,note\n0,5,7,8,9,x\n")
+    assert rows(requests) == [(0, 7, 8)]
+    assert requests.warnings[0].endswith("not used: 'timestamp', 'prompt_tokens', 'note'.")
+
+
 def test_failed_requests_are_counted(read):
     requests = read("Timestamp,Request tokens,Response tokens\n1,7,0\n2,5,6\n3,0,0\n4,8,9\n")
     assert (rows(requests), requests.skipped) == ([(0, 5, 6), (2, 8, 9)], 2)
@@ -158,7 +244,7 @@ def test_failed_requests_are_counted(read):
     ],
 )
 def test_doubts_are_warned_of(read, content, options, warning):
-    assert pl.Series(read(content, **options).warnings).str.contains(warning).to_list() == [True]
+    assert pl.Series(doubts(read(content, **options))).str.contains(warning).to_list() == [True]
 
 
 @pytest.mark.parametrize(
@@ -179,6 +265,8 @@ def test_doubts_are_warned_of(read, content, options, warning):
         ("id,input_tokens,output_tokens\na,1,2\nb,3,4\nTotal,4,6\n", {}, "line 4: this row holds totals"),
         ("input_tokens,output_tokens,cached_tokens\n5,5,6\n", {}, "line 2, column cached_tokens"),
         (dated("15:46.7", "15:51.0"), {}, "line 2, column timestamp: '15:46.7' is not a date and time"),
+        (dated("09:00:00", "17:00:00", "09:00:00", "12:00:00"), {}, "line 4.*add the dates"),
+        (dated("09:00:00", "09:00:01", "25:00:00"), {}, "line 4.*not a time of day"),
         (dated("2023-11-16", "2023-11-16"), {}, "line 2, column timestamp"),
         (dated("2023-11-16 18:15:46", "2023-11-16 18:15:47", "2023-02-30 18:15:48"), {}, "line 4"),
         (dated("01/02/2024 23:59:59", "02/02/2024 00:00:01"), {}, "line 2.*day or the month first"),
@@ -222,7 +310,17 @@ def test_bad_traces_get_the_cause(read, content, options, message):
 def test_real_traces_have_their_published_totals(shared, name, totals):
     requests = read_trace(shared / "traces" / name)
     assert (len(requests), requests.input_tokens.sum(), requests.output_tokens.sum()) == totals
-    assert (requests.arrival_s is None, requests.warnings) == ("arxiv" in name, ())
+    assert (requests.arrival_s is None, doubts(requests)) == ("arxiv" in name, ())
+
+
+def test_llmservingsim_s_trace_under_its_own_names(shared):
+    path = shared / "traces/llmservingsim_sharegpt.jsonl"
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    requests = read_trace(path)
+    assert requests.input_tokens.tolist() == [line["input_toks"] for line in lines]
+    assert requests.output_tokens.tolist() == [line["output_toks"] for line in lines]
+    span_ns = lines[-1]["arrival_time_ns"] - lines[0]["arrival_time_ns"]
+    assert (requests.arrival_s[-1], requests.warnings) == (pytest.approx(span_ns / 1e9), ())
 
 
 def test_the_azure_and_vidur_copies_are_identical(shared):

@@ -25,6 +25,7 @@ from tokenroof.steady.sweeping import outcomes
 METRICS = ("tpot_ms", "output_tok_s", "e2e_ms", "ttft_ms", "power_w_per_device", "energy_j_per_output_token")
 MEASURED_COLUMNS = (*(f"measured_{metric}" for metric in METRICS), "stat", "source")
 LABELS = ("source", "model", "hardware", "engine")
+_MEANS, _MEDIANS = ("mean", "avg", "average"), ("median", "p50")
 
 Array = NDArray[Any]
 
@@ -97,7 +98,7 @@ def measurements_of(table: PointTable, scenario: Scenario, library: Library) -> 
     stat = table.texts("stat", "").str.to_lowercase().to_numpy()
     if "stat" in table.frame.columns:
         # A mean TTFT is about twice the median, so one that does not say which it is cannot be scored.
-        measured["ttft_ms"] = np.where(stat == "", np.nan, measured["ttft_ms"])
+        measured["ttft_ms"] = np.where(np.isin(stat, (*_MEANS, *_MEDIANS)), measured["ttft_ms"], np.nan)
     if not any(np.isfinite(column).any() for column in measured.values()):
         raise InputError(
             f"there are no measurements; add a column such as {' or '.join(MEASURED_COLUMNS[:2])}."
@@ -116,7 +117,7 @@ def measurements_of(table: PointTable, scenario: Scenario, library: Library) -> 
         if not isinstance(outcome, Answered):
             labels["error"][rows] = outcome.reason
             continue
-        median = np.isin(stat[rows], ("median", "p50"))
+        median = np.isin(stat[rows], _MEDIANS)
         case = Case(rows, outcome.memory, outcome.mode, outcome.lengths, outcome.concurrency, median)
         cases.append(case)
         figures, deployment = outcome.figures, case.deployment

@@ -13,6 +13,7 @@ from tokenroof.calibration.recorded_names import hardware_named, model_named
 from tokenroof.deploying import Library
 from tokenroof.errors import InputError
 from tokenroof.scenario import Scenario
+from tokenroof.steady.point_columns import SETUP_COLUMNS
 from tokenroof.steady.points import PointTable, read_points
 
 Source = Path | pl.DataFrame
@@ -38,8 +39,8 @@ def read_measurements(
             rows = [_as_point(run, source, scenario, library, warnings) for run in runs]
             table = read_points(pl.DataFrame(rows, infer_schema_length=None, strict=False))
         else:
-            table = read_points(source, MEASURED_COLUMNS)
-            warnings += _totals(table)
+            table = read_points(source, MEASURED_COLUMNS, SETUP_COLUMNS)
+            warnings += [*table.notes(scenario, (*SETUP_COLUMNS, *MEASURED_COLUMNS)), *_totals(table)]
         parts.append(measurements_of(table, scenario, library))
         warnings += _unscored_ttft(table, parts[-1])
     return joined(parts), list(dict.fromkeys(warnings))
@@ -98,6 +99,5 @@ def _totals(table: PointTable) -> list[str]:
 def _unscored_ttft(table: PointTable, data: Measurements) -> list[str]:
     given = np.isfinite(table.positive_numbers("measured_ttft_ms"))
     count = int(np.sum(given & np.isnan(data.measured["ttft_ms"])))
-    return [f"TTFT is left out where stat is empty ({count:,} of the rows); write mean or median."] * (
-        count > 0
-    )
+    warning = f"TTFT is left out where stat is neither mean nor median ({count:,} of the rows)."
+    return [f"{warning} Give one of those, and say which in stat."] * (count > 0)

@@ -14,7 +14,7 @@ from tokenroof.arrays import Values
 from tokenroof.errors import InputError, unknown_name
 from tokenroof.options import MOST_TOKENS
 from tokenroof.scenario import beside
-from tokenroof.tables import Table, read_table
+from tokenroof.tables import Table, read_table, table_of, unused_columns
 from tokenroof.tables.table import as_text
 
 MOST_SAMPLES = 1_000_000
@@ -77,14 +77,15 @@ def read_samples(
     if model is not None:
         names = _meant_by(model, specs, table.path)
     rows, unshared = _on_shared_problems(rows.filter(pl.col("model").is_in(names)), table.path)
-    return [_samples(rows, name, specs[name]) for name in names], [*pooled, *unshared]
+    unused = unused_columns(table.path, (name for name in table.frame.columns if name not in _COLUMNS))
+    return [_samples(rows, name, specs[name]) for name in names], [*unused, *pooled, *unshared]
 
 
 def _table(source: Path | pl.DataFrame) -> Table:
     if isinstance(source, Path):
         table = read_table(source, _COLUMNS)
     elif isinstance(source, pl.DataFrame) and source.height:
-        table = Table.of(source)
+        table = table_of(source, _COLUMNS)
     else:
         raise InputError("results is neither a file's name nor a polars frame with rows; give one of those.")
     if missing := [name for name in _REQUIRED if name not in table.frame.columns]:

@@ -11,7 +11,7 @@ from tokenroof.report.layout import BLANK, Lines, Rows, heading, labelled, prose
 from tokenroof.report.numbers import counted, number
 from tokenroof.results import Result
 from tokenroof.scenario import ALIASES
-from tokenroof.steady.points import COLUMNS
+from tokenroof.steady.point_columns import COLUMNS
 from tokenroof.steady.sweeping import Sweep
 
 MOST_ROWS = 40

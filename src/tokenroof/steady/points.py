@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +11,18 @@ import numpy as np
 import polars as pl
 
 from tokenroof.errors import InputError
-from tokenroof.option_groups import DeploymentOptions, LengthOptions, PriceOptions, RunOptions
-from tokenroof.options import is_override, with_overrides_apart, written
-from tokenroof.scenario import ALIASES, PATH_OPTIONS, Scenario, beside, option_name
+from tokenroof.options import is_override, spelt, with_overrides_apart, written
+from tokenroof.scenario import PATH_OPTIONS, Scenario, beside, is_in_dollars, option_name
 from tokenroof.steady.answering import Points, Rows
-from tokenroof.steady.figures import FIGURES
-from tokenroof.tables import Table, read_table
+from tokenroof.steady.point_columns import COLUMNS, column_hints, override_path, spellings
+from tokenroof.tables import Table, read_table, table_of, unused_columns
+from tokenroof.tables.table import as_text
+from tokenroof.units import DOLLAR_SIGN
+from tokenroof.workloads.presets import PRESETS
 
 MOST_POINTS = 20_000_000
-_POINTS_A_DEPLOYMENT, _FEW_DEPLOYMENTS = 2000, 500
-_LIKELY_MEANT = {
-    **dict.fromkeys(("input_len", "isl", "prompt_tokens"), "input_tokens"),
-    **dict.fromkeys(("output_len", "osl"), "output_tokens"),
-    **dict.fromkeys(("batch", "batch_size"), "concurrency"),
-    **dict.fromkeys(("gpu", "device"), "hardware"),
-}
-_GROUPS = (DeploymentOptions, LengthOptions, RunOptions, PriceOptions)
-COLUMNS = tuple(name for group in _GROUPS for name in group.model_fields if name != "set")
-# As a column, max_concurrency is a result of `fit`.
-_COLUMN_ALIASES = {alias: name for alias, name in ALIASES.items() if alias != "max_concurrency"} | {
-    "with": "with_"
-}
+# Rows that differ only in these share a deployment.
+_OF_WORKLOAD = (*Points._fields, "workload")
 _TEXT_OPTIONS = (
     *PATH_OPTIONS,
     "with_",
@@ -43,6 +33,7 @@ _TEXT_OPTIONS = (
     "kv_dtype",
     "mode",
     "region",
+    "workload",
 )
 
 
@@ -53,12 +44,20 @@ class Column:
     values: list[Any]
     codes: np.ndarray[Any, Any]
 
+    def take(self, rows: Rows) -> "Column":
+        """With only the values that these rows have."""
+        codes = self.codes[rows]
+        is_kept = np.bincount(codes) > 0
+        renumbered = (np.cumsum(is_kept) - 1).astype(codes.dtype)
+        return Column([self.values[code] for code in np.flatnonzero(is_kept)], renumbered[codes])
+
 
 @dataclass(frozen=True)
 class PointTable:
     frame: pl.DataFrame  # as the user gave it
     columns: dict[str, Column]  # by option name or `set` path
     file: Table | None = None
+    unused: tuple[str, ...] = ()  # the headers that nothing reads
 
     def texts(self, column: str, default: str) -> pl.Series:
         if column not in self.frame.columns:
@@ -77,94 +76,96 @@ class PointTable:
             )
         return numbers.to_numpy()
 
-    def work(self) -> int:
-        """In points. Setting a deployment up costs as much as pricing a few thousand of them."""
-        distinct = math.prod(
-            len(column.values) for name, column in self.columns.items() if name not in Points._fields
-        )
-        if distinct > _FEW_DEPLOYMENTS:
-            distinct = sum(1 for _ in self.groups())
-        return self.frame.height + _POINTS_A_DEPLOYMENT * distinct
+    def take(self, rows: Rows) -> "PointTable":
+        """The options of these rows, and none of the user's other cells."""
+        blank = pl.repeat(None, rows.size, eager=True).to_frame()
+        return PointTable(blank, {name: column.take(rows) for name, column in self.columns.items()})
 
-    def cut(self, count: int) -> list["PointTable"]:
-        size = math.ceil(self.frame.height / count)
-        return [
-            PointTable(
-                self.frame.slice(start, size),
-                {
-                    name: Column(each.values, each.codes[start : start + size])
-                    for name, each in self.columns.items()
-                },
-            )
-            for start in range(0, self.frame.height, size)
+    def notes(self, scenario: Scenario, known: Collection[str], skip: Collection[str] = ()) -> list[str]:
+        """On the columns and options that have no effect. `known` are the columns that the command reads."""
+        notes = [
+            f"{spelt(name)} has no effect, since every row gives its own value."
+            for name in scenario.given()
+            if name in self.columns and None not in self.columns[name].values
         ]
-
-    def notes(self) -> list[str]:
-        """On columns that are carried through but look like a misspelt option."""
-        unused = [name for name in COLUMNS if name not in self.columns]
-        spellings = {name: name for name in unused} | {
-            each: name for each, name in _LIKELY_MEANT.items() if name in unused
-        }
-        return [
-            f"The column {header} is only carried through; name it {spellings[near]} if that was meant."
-            for header in self.frame.columns
-            if _COLUMN_ALIASES.get(header, header) not in self.columns
-            and "measured" not in header
-            and header not in FIGURES
-            for near in get_close_matches(header.lower(), spellings, n=1, cutoff=0.85)
-        ]
+        if self.file is None:
+            return notes
+        unused = [header for header in self.unused if header not in skip]
+        present = {*self.columns, *self.frame.columns}
+        hints = column_hints(unused, [name for name in known if name not in present], scenario)
+        return [*unused_columns(self.file.path, unused), *hints, *notes]
 
     def workloads(self, scenario: Scenario) -> tuple[Points, list[tuple[Rows, str]]]:
         """Every row's lengths and concurrency, and the rows in which one of them is bad, with the reason."""
-        arrays, faults = [], []
+        faults: list[tuple[Rows, str]] = []
+        blank = Column([None], np.zeros(self.frame.height, dtype=np.uint8))
+        presets = self.columns.get("workload", blank)
+        defaults = [
+            scenario.updated({"workload": name}).with_workload_as_lengths()
+            for name in _checked("workload", presets, faults)
+        ]
+        arrays = []
         for name in Points._fields:
-            column = self.columns.get(name, Column([None], np.zeros(self.frame.height, dtype=np.uint8)))
-            numbers = np.full(len(column.values), np.nan)
-            for code, value in enumerate(column.values):
-                try:
-                    numbers[code] = (
-                        scenario.value_of(name, _rounded(value))
-                        if value is not None
-                        else _number(scenario, name)
-                    )
-                except InputError as error:
-                    faults.append((np.flatnonzero(column.codes == code), str(error)))
-            arrays.append(numbers[column.codes])
+            column = self.columns.get(name, blank)
+            stated = np.array(_checked(name, column, faults), dtype=float)[column.codes]
+            default = np.array([getattr(each, name) for each in defaults], dtype=float)[presets.codes]
+            arrays.append(np.where(np.isnan(stated), default, stated))
         return Points(*arrays), faults
+
+    def by_deployment(self) -> tuple[Rows, Rows]:
+        """The rows in an order that keeps those of a deployment together, and where each one starts in it."""
+        codes = [column.codes for name, column in self.columns.items() if name not in _OF_WORKLOAD]
+        if not codes:
+            return np.arange(self.frame.height), np.zeros(1, dtype=np.intp)
+        keys = pl.DataFrame({str(place): column for place, column in enumerate(codes)})
+        rows = keys.with_row_index().group_by(keys.columns, maintain_order=True).agg("index")["index"]
+        sizes = rows.list.len().to_numpy().astype(np.intp)
+        return rows.explode().to_numpy().astype(np.intp), np.cumsum(sizes) - sizes
 
     def groups(self) -> Iterator[tuple[dict[str, Any], Rows]]:
         """The rows that differ only in their workload, with the options that they share."""
-        shared = {name: column for name, column in self.columns.items() if name not in Points._fields}
-        if not shared:
-            yield {}, np.arange(self.frame.height)
-            return
-        codes = pl.DataFrame({name: column.codes for name, column in shared.items()}).with_row_index(" row")
-        grouped = codes.group_by(list(shared), maintain_order=True).agg(" row")
-        for key, rows in zip(grouped.drop(" row").iter_rows(), grouped[" row"], strict=True):
-            cells = {name: shared[name].values[code] for name, code in zip(shared, key, strict=True)}
-            yield with_overrides_apart(cells), rows.to_numpy().astype(np.intp)
+        shared = {name: column for name, column in self.columns.items() if name not in _OF_WORKLOAD}
+        order, starts = self.by_deployment()
+        for rows in np.split(order, starts[1:]):
+            cells = {name: column.values[column.codes[rows[0]]] for name, column in shared.items()}
+            yield with_overrides_apart(cells), rows
 
 
-def read_points(source: Path | pl.DataFrame, measured: tuple[str, ...] = ()) -> PointTable:
-    """`measured` names further columns, whose headers may be spelt as loosely as the options'."""
-    if isinstance(source, pl.DataFrame):
-        table = Table.of(source)
+def read_points(
+    source: Path | pl.DataFrame, measured: Collection[str] = (), options: Collection[str] = COLUMNS
+) -> PointTable:
+    """`measured` names further columns, whose headers may be spelt as loosely as those of the `options`."""
+    names = spellings(options)
+    if isinstance(source, Path):
+        table = read_table(source, (*names, *measured), override_path)
+    elif isinstance(source, pl.DataFrame) and source.height:
+        table = table_of(source, (*names, *measured), override_path)
     else:
-        table = read_table(source, (*map(written, COLUMNS), *_COLUMN_ALIASES, *measured))
+        raise InputError("the points are neither a file's name nor a polars frame with rows; give either.")
+    if "concurrency" in table.frame.columns:  # beside it, this is a result of `fit` or a server's limit
+        del names["max_concurrency"]
 
     columns: dict[str, Column] = {}
+    unused = []
     for header in table.frame.columns:
-        name = _COLUMN_ALIASES.get(header, header)
-        if name in COLUMNS or is_override(name):
-            if name in columns:
-                raise InputError(f"the table has two columns for {name}; keep one.")
-            columns[name] = _distinct(
-                table.frame[header] if name in _TEXT_OPTIONS else table.plain_numbers(header)
-            )
+        name = header if header == override_path(header) else names.get(header)
+        if name is None or (name == "workload" and not _names_presets(table.frame[header])):
+            unused += [header] * (header not in measured)
+        elif name in columns:
+            raise InputError(f"the table has two columns for {name}; keep one.")
+        elif name not in _TEXT_OPTIONS:
+            columns[name] = _distinct(table.plain_numbers(header, DOLLAR_SIGN * is_in_dollars(name)))
+        else:
+            columns[name] = _distinct(as_text(table.frame[header]))
             if name in PATH_OPTIONS and isinstance(source, Path):
                 values = [cell and beside(source, cell) for cell in columns[name].values]
                 columns[name] = Column(values, columns[name].codes)
-    return PointTable(table.frame, columns, table)
+    return PointTable(table.frame, columns, table, tuple(unused))
+
+
+def _names_presets(cells: pl.Series) -> bool:
+    """If no cell does, the column holds the user's own labels."""
+    return as_text(cells).str.strip_chars().str.to_lowercase().is_in(list(PRESETS)).any()
 
 
 def crossed(table: PointTable | None, scenario: Scenario) -> PointTable:
@@ -189,15 +190,16 @@ def crossed(table: PointTable | None, scenario: Scenario) -> PointTable:
     for axis, (typed, values) in enumerate(scenario.vary.items(), start=1):
         name = typed if is_override(typed) else option_name(typed)
         if name not in COLUMNS and not is_override(name):
-            raise InputError(f"{name} has no bearing on an estimate; vary another option.")
-        if name in columns:
+            raise InputError(f"{written(name)} has no bearing on an estimate; vary another option.")
+        if name in columns or (table and written(name) in table.unused):
             raise InputError(
                 f"{name} cannot be varied here, as it is a column already; vary it in one place."
             )
         shown = values if is_override(name) else [_shown(scenario.value_of(name, value)) for value in values]
         columns[name] = Column(values, codes(axis))
         series.append(_typed(written(name), shown).gather(columns[name].codes))
-    return PointTable(pl.DataFrame(series or {"model": [scenario.model]}), columns)
+    frame = pl.DataFrame(series or {"model": [scenario.model]})
+    return PointTable(frame, columns, table.file, table.unused) if table else PointTable(frame, columns)
 
 
 def _shown(value: Any) -> Any:
@@ -218,11 +220,23 @@ def _distinct(cells: pl.Series) -> Column:
     return Column([value or None for value in values], texts.cast(pl.Enum(values)).to_physical().to_numpy())
 
 
+def _checked(name: str, column: Column, faults: list[tuple[Rows, str]]) -> list[Any]:
+    """The column's values in the option's type. A bad one becomes None, and its rows join `faults`."""
+    values, reasons = [], {}
+    for code, cell in enumerate(column.values):
+        try:
+            values.append(None if cell is None else Scenario.value_of(name, _rounded(cell)))
+        except InputError as error:
+            values.append(None)
+            reasons[code] = str(error)
+    if reasons:
+        rows = np.flatnonzero(np.isin(column.codes, list(reasons)))
+        rows = rows[np.argsort(column.codes[rows], kind="stable")]
+        codes, starts = np.unique(column.codes[rows], return_index=True)
+        faults += zip(np.split(rows, starts[1:]), (reasons[code] for code in codes), strict=True)
+    return values
+
+
 def _rounded(cell: Any) -> Any:
     """A table's lengths are means, which need not be whole."""
     return round(float(cell)) if re.fullmatch(r"[1-9]\d{0,11}\.\d+", str(cell)) else cell
-
-
-def _number(scenario: Scenario, name: str) -> float:
-    value = getattr(scenario, name)
-    return math.nan if value is None else float(value)

@@ -10,13 +10,10 @@ import polars as pl
 from polars.exceptions import PanicException, PolarsError
 
 from tokenroof.errors import InputError
+from tokenroof.tables.headers import KnownColumns
 from tokenroof.tables.table import FORMULA, PLAIN_NUMBER
 
 HEADER_SEARCH_LINES = 100
-
-
-def column_key(name: str) -> str:
-    return "".join(name.split()).replace("_", "").replace("-", "").casefold()
 
 
 def _records(path: Path, text: str, separator: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
@@ -37,14 +34,14 @@ def _records(path: Path, text: str, separator: str, first_line: int) -> Iterator
         ) from None
 
 
-def find_header(path: Path, text: str, known: dict[str, str]) -> tuple[str, list[str], int]:
+def find_header(path: Path, text: str, known: KnownColumns) -> tuple[str, list[str], int]:
     """The separator, cells and last line of the early record that names the most known columns."""
     opening = "\n".join(text[:1_000_000].split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES])
     candidates = []
     for separator in [each for each in ",;\t|" if each in opening or each == ","]:
         try:
             for line, cells in _records(path, opening, separator, 1):
-                matches = sum(column_key(cell) in known for cell in cells)
+                matches = sum(cell in known for cell in cells)
                 filled = sum(bool(cell.strip()) for cell in cells)
                 candidates.append(((matches, filled, -line), separator, cells))
         except InputError:

@@ -5,39 +5,52 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Collection
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import polars as pl
+from bs4.dammit import UnicodeDammit
 from polars.exceptions import PanicException, PolarsError
 
 from tokenroof.errors import InputError
 from tokenroof.files import read_bytes
-from tokenroof.tables.delimited import HEADER_SEARCH_LINES, column_key, find_header, read_rows
+from tokenroof.tables.delimited import HEADER_SEARCH_LINES, find_header, read_rows
+from tokenroof.tables.headers import KnownColumns
 from tokenroof.tables.table import FORMULA, Table
 
 TABLE_LIMIT_BYTES = 500_000_000
 TABLE_LIMIT_ROWS = 20_000_000
 _BEST_COMPRESSION = 1032  # of deflate
+# Excel's plain CSV is Windows-1252. Latin-1 takes any bytes, so it marks a file that is in neither.
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 
-def read_table(path: Path, known_columns: Collection[str]) -> Table:
-    """Read a table, told apart by its content. Headers that match `known_columns` take that spelling."""
+def read_table(
+    path: Path,
+    known_columns: Collection[str],
+    by_pattern: Callable[[str], str | None] | None = None,
+    *,
+    flatten: bool = False,
+) -> Table:
+    """Read a table, told apart by its content. Known headers take the reader's spelling.
+
+    `flatten` makes a column of each key of a nested object, named by its dotted path.
+    """
     content = _unzipped(path, read_bytes(path, TABLE_LIMIT_BYTES))
-    known = {column_key(name): name for name in known_columns}
+    known = KnownColumns(known_columns, by_pattern)
     separator = None
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a spreadsheet workbook or an archive; save the table as CSV (UTF-8).")
     if content.startswith(b"PAR1"):
         frame, lines = _read_parquet(path, content)
-        frame.columns = _column_names(path, frame.columns, known)
+        frame = _named(path, frame, known, flatten)
     elif re.match(r'\s*(\[\s*)?\{\s*["}]', text := _decoded(path, content)) or path.suffix == ".jsonl":
         frame, lines = _read_json_lines(path, text)
-        frame.columns = _column_names(path, frame.columns, known)
+        frame = _named(path, frame, known, flatten)
     else:
         separator, header, header_end = find_header(path, text, known)
-        names = _column_names(path, header, known, f" within its first {HEADER_SEARCH_LINES} lines")
+        known.require_one(path, header, f" within its first {HEADER_SEARCH_LINES} lines")
+        names = known.spelt(path, header)
         frame, lines = read_rows(path, text, separator, header, header_end)
         frame.columns = names
     frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
@@ -49,6 +62,31 @@ def read_table(path: Path, known_columns: Collection[str]) -> Table:
     if not filled.all():
         frame, lines = frame.filter(filled), lines.filter(filled)
     return Table(frame, lines, path, frozenset(known_columns), separator)
+
+
+def table_of(
+    frame: pl.DataFrame, known_columns: Collection[str], by_pattern: Callable[[str], str | None] | None = None
+) -> Table:
+    """A caller's frame, whose headers match as loosely as a file's."""
+    path = Path("the frame")
+    names = KnownColumns(known_columns, by_pattern).spelt(path, frame.columns)
+    renamed = frame.rename(dict(zip(frame.columns, names, strict=True)))
+    return Table(renamed, pl.int_range(1, frame.height + 1, eager=True), path)
+
+
+def _named(path: Path, frame: pl.DataFrame, known: KnownColumns, flatten: bool) -> pl.DataFrame:
+    columns = [leaf for column in frame for leaf in (_leaves(column, known) if flatten else [column])]
+    headers = [column.name for column in columns]
+    known.require_one(path, headers)
+    return pl.DataFrame(list(map(pl.Series.alias, columns, known.spelt(path, headers))))
+
+
+def _leaves(column: pl.Series, known: KnownColumns) -> Iterator[pl.Series]:
+    if not isinstance(column.dtype, pl.Struct) or column.name in known:
+        yield column
+        return
+    for inner in column.struct.unnest():
+        yield from _leaves(inner.alias(f"{column.name}.{inner.name}"), known)
 
 
 def _unzipped(path: Path, content: bytes) -> bytes:
@@ -74,30 +112,13 @@ def _check_row_count(path: Path, rows: int) -> None:
 
 def _decoded(path: Path, content: bytes) -> str:
     _check_row_count(path, content.count(b"\n") - 1)
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
-    if "\0" in text:
+    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
+    text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
+    if decoded.original_encoding == _ENCODINGS[-1] or "\0" in text:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.")
     if not text or text.isspace():
         raise InputError(f"{path} is empty; it needs a line of column names and then rows.")
     return text
-
-
-def _column_names(path: Path, header: list[str], known: dict[str, str], where: str = "") -> list[str]:
-    if not any(column_key(cell) in known for cell in header):
-        found = ", ".join(header)[:80]
-        expected = ", ".join(islice(known.values(), 12))
-        raise InputError(
-            f"{path} has no known column in {found!r}; name its columns{where}, such as {expected}."
-        )
-    names: dict[str, int] = {}
-    for place, cell in enumerate(header, 1):
-        name = known.get(column_key(cell)) or cell.strip() or f"column_{place}"
-        if names.setdefault(name, place) != place:
-            raise InputError(f"{path} has {name[:40]!r} as columns {names[name]} and {place}; rename one.")
-    return list(names)
 
 
 def _read_parquet(path: Path, content: bytes) -> tuple[pl.DataFrame, pl.Series]:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +31,6 @@ class Table:
     path: Path
     known_columns: Collection[str] = ()
     separator: str | None = None
-
-    @classmethod
-    def of(cls, frame: pl.DataFrame) -> "Table":
-        return cls(frame, pl.int_range(1, frame.height + 1, eager=True), Path("the frame"))
 
     def numbers(self, column: str) -> pl.Series:
         """The column as finite floats, with null for a blank cell."""
@@ -76,14 +72,18 @@ class Table:
             )
         return True
 
-    def plain_numbers(self, column: str) -> pl.Series:
+    def plain_numbers(self, column: str, unit: str | None = None) -> pl.Series:
         """The column as text, with 1.234,5 and 1,234.5 respelt 1234.5 and other cells as they are.
 
         A cell that the file leaves ambiguous becomes "1.234 or 1234", which no caller takes for a number.
+        `unit` is a pattern for a sign that the cells may carry, as in a spreadsheet's currency format.
         """
         cells = as_text(self._column(column))
         if self.frame[column].dtype.is_numeric() or not cells.str.contains(r"[^\d]").any():
             return cells
+        if unit:
+            unsigned = cells.str.replace_all(unit, "")
+            return replace(self, frame=self.frame.with_columns(unsigned)).plain_numbers(column)
         by_point, by_comma = _respelt(cells, "."), _respelt(cells, ",")
         plain = pl.coalesce(by_point, by_comma, cells)
         ambiguous = cells.str.contains(_AMBIGUOUS_NUMBER)

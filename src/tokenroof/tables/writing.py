@@ -1,6 +1,7 @@
 """A frame to a file, written whole or not at all."""
 
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 from polars.exceptions import PanicException, PolarsError
@@ -8,6 +9,8 @@ from polars.exceptions import PanicException, PolarsError
 from tokenroof.errors import InputError
 from tokenroof.files import check_destination, replacing
 from tokenroof.tables.table import FORMULA, PLAIN_NUMBER, as_text
+
+_ROWS_PER_WRITE = 200_000
 
 
 def check_table_path(path: Path) -> None:
@@ -22,14 +25,22 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
     check_table_path(path)
     with replacing(path) as scratch, scratch.open("wb") as file:
         try:
-            if path.suffix.lower() == ".csv":
-                _spreadsheet_safe(frame).write_csv(file)
-            elif path.suffix.lower() == ".parquet":
+            if path.suffix.lower() == ".parquet":
                 frame.write_parquet(file)
             else:
-                frame.write_ndjson(file)
+                _write_text(frame, file, as_csv=path.suffix.lower() == ".csv")
         except (PolarsError, PanicException) as error:
             raise InputError(f"cannot write {path}: {error}; choose another path or format.") from None
+
+
+def _write_text(frame: pl.DataFrame, file: BinaryIO, as_csv: bool) -> None:
+    """In slices, since the text of 20 million rows is many times the size of their frame."""
+    for start in range(0, max(frame.height, 1), _ROWS_PER_WRITE):
+        rows = frame.slice(start, _ROWS_PER_WRITE)
+        if as_csv:
+            _spreadsheet_safe(rows).write_csv(file, include_header=not start)
+        else:
+            rows.write_ndjson(file)
 
 
 def _spreadsheet_safe(frame: pl.DataFrame) -> pl.DataFrame:

@@ -25,15 +25,29 @@ FORMATS = {
     "BurstGPT": Format("Request tokens", "Response tokens", "timestamp"),
     "Mooncake or Bailian": Format("input_length", "output_length"),
     "OpenAI usage": Format("prompt_tokens", "completion_tokens"),
+    "LLMServingSim": Format("input_toks", "output_toks"),
 }
 UNITS_BY_COLUMN = {
-    f"{stem}_{unit}": unit for stem in ("arrival", "timestamp", "time") for unit in ("s", "ms", "us", "ns")
+    f"{stem}_{unit}": unit
+    for stem in ("arrival", "arrival_time", "timestamp", "time")
+    for unit in ("s", "ms", "us", "ns")
 }
 TIME_COLUMNS = (
     *UNITS_BY_COLUMN,
-    *("arrived_at", "arrival_timestamp", "arrival_time", "arrival", "timestamp", "time"),
+    *(
+        "arrived_at",
+        "arrival_timestamp",
+        "arrival_time",
+        "arrival",
+        "timestamp",
+        "time",
+        "created",
+        "created_at",
+    ),
 )
 CACHED_COLUMNS = ("shared_prefix_tokens", "cached_tokens", "prefix_hit_tokens")
+# Anthropic's usage counts these apart from its input_tokens. The first were cached.
+CACHE_READ_COLUMN, CACHE_WRITE_COLUMN = "cache_read_input_tokens", "cache_creation_input_tokens"
 IDS_COLUMN = "hash_ids"
 BAILIAN_COLUMNS = ("chat_id", "parent_chat_id")
 KNOWN_COLUMNS = (
@@ -41,11 +55,20 @@ KNOWN_COLUMNS = (
     *(column for each in FORMATS.values() for column in (each.input_column, each.output_column)),
     *TIME_COLUMNS,
     *CACHED_COLUMNS,
+    CACHE_READ_COLUMN,
+    CACHE_WRITE_COLUMN,
     IDS_COLUMN,
     *BAILIAN_COLUMNS,
 )
 MOONCAKE_BLOCK_TOKENS = 512
 BAILIAN_BLOCK_TOKENS = 16
+_UNDER_USAGE = re.compile(r"(?:.+\.)?usage\.(?:(?:prompt|input)_tokens_details\.)?(\w+_tokens)")
+
+
+def usage_field(header: str) -> str | None:
+    """The known column behind a dotted path such as usage.prompt_tokens, from an API's response."""
+    found = _UNDER_USAGE.fullmatch(header.lower()[-200:])
+    return found[1] if found and found[1] in KNOWN_COLUMNS else None
 
 
 def format_of(table: Table) -> Format:
@@ -72,6 +95,21 @@ def is_bailian(table: Table) -> bool:
 
 def column_among(table: Table, names: Sequence[str]) -> str | None:
     return next((name for name in names if name in table.frame.columns), None)
+
+
+def columns_apart(table: Table, layout: Format) -> list[str]:
+    """Those whose tokens belong to the prompt and are not in its column of input."""
+    names = (CACHE_READ_COLUMN, CACHE_WRITE_COLUMN) if layout == FORMATS["plain"] else ()
+    return [name for name in names if name in table.frame.columns]
+
+
+def cached_column(table: Table) -> str | None:
+    return column_among(table, (*CACHED_COLUMNS, CACHE_READ_COLUMN))
+
+
+def used_columns(table: Table, layout: Format) -> set[str | None]:
+    lengths = {layout.input_column, layout.output_column, *columns_apart(table, layout)}
+    return {*lengths, cached_column(table), column_among(table, TIME_COLUMNS), IDS_COLUMN}
 
 
 def unread_time_column(table: Table) -> str | None:

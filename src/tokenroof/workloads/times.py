@@ -8,14 +8,21 @@ from numpy.typing import NDArray
 
 from tokenroof.errors import InputError
 from tokenroof.tables import Table
+from tokenroof.workloads.formats import UNITS_BY_COLUMN
 
 MICROSECONDS_PER_UNIT = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 
 _LOOKS_LIKE_DATE = r"\d:\d|^\d+[-/]\w+[-/]\d+|^\d{1,2}\.\d{1,2}\.\d{4}$"
-_DATE_AND_TIME = (
-    r"(?i)^(?<date>.+?)(?:T|,?\s+)(?<hour>\d{1,2}):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))?"
-    r"\s*(?:(?<half>[AP])\.?M\.?)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?$"
+_CLOCK = (
+    r"(?<hour>\d{1,2}):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))?\s*(?:(?<half>[AP])\.?M\.?)?"
+    r"\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?$"
 )
+_DATE_AND_TIME = r"(?i)^(?<date>.+?)(?:T|,?\s+)" + _CLOCK
+# Without seconds or AM and PM, 15:46 may be minutes and seconds, as a spreadsheet shows a fine time.
+_TIME_OF_DAY = r"(?i)^\d{1,2}:\d\d(:\d\d|\s*[AP])"
+_HOUR_US, _DAY_US = 3_600_000_000, 86_400_000_000
+# The years 2010 to 2060 in Unix time. The span is under a factor of 1,000, so only one unit can fit.
+_UNIX_YEARS_US = (1.262e15, 2.841e15)
 # With every separator made a dash. %y goes first because %Y would read 23 as the first century.
 _YEAR_FIRST = "%Y-%m-%d"
 _DAY_FIRST = ("%d-%m-%y", "%d-%m-%Y", "%d-%B-%y", "%d-%B-%Y", "%B-%d-%Y")
@@ -36,11 +43,17 @@ def holds_dates(table: Table, column: str) -> bool:
 def date_microseconds(table: Table, column: str) -> NDArray[np.int64]:
     """Microseconds from the earliest of the column's dates."""
     cells = table.frame[column]
+    if cells.dtype == pl.Time:
+        return _over_midnight(table, column, cells.cast(pl.Int64) // 1000)
+    if cells.dtype == pl.String and re.match(_TIME_OF_DAY, cells.drop_nulls()[0]):
+        parts = cells.str.extract_groups(f"(?i)^{_CLOCK}").struct.unnest()
+        clock = parts.select(pl.when(pl.col("hour").is_not_null()).then(_clock_microseconds())).to_series()
+        return _over_midnight(table, column, clock)
     if cells.dtype == pl.String:
         times = cells.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False, cache=False)
         is_iso = not times.null_count() and (cells.str.find("-", literal=True) == 4).all()
         times = times if is_iso else _written_dates(table, column)
-    elif cells.dtype in (pl.Duration, pl.Time):
+    elif cells.dtype == pl.Duration:
         times = cells.cast(pl.Duration("us"))
     else:
         times = cells.cast(pl.Datetime("us"))
@@ -53,14 +66,30 @@ def _from_earliest(times: pl.Series) -> NDArray[np.int64]:
     return np.asarray(microseconds - microseconds.min())
 
 
+def _over_midnight(table: Table, column: str, clock: pl.Series) -> NDArray[np.int64]:
+    """Times of day have no date, so only the order of the rows can show where a new day starts."""
+    table.refuse(column, clock.is_null(), "is not a time of day; write it as 18:15:46.680")
+    steps = np.diff(clock.to_numpy())
+    if (steps >= 0).all() or np.ptp(clock.to_numpy()) <= _HOUR_US:
+        return _from_earliest(clock)
+    # A log is written as requests end, so rows may be a little out of order. It may also be newest first.
+    for direction in (1, -1):
+        onward = (direction * steps + _HOUR_US) % _DAY_US - _HOUR_US
+        if ((onward == direction * steps) | (onward < _DAY_US // 2)).all():
+            return _from_earliest(pl.Series(np.cumsum(np.insert(direction * onward, 0, 0))))
+    cause = (
+        "is earlier than the row above, on the same day or the next; add the dates, or sort one day's rows"
+    )
+    table.refuse(column, clock.diff().fill_null(0) < -_HOUR_US, cause)
+    return _from_earliest(clock)
+
+
 def _written_dates(table: Table, column: str) -> pl.Series:
     """Dates as other programs and locales write them; null where a cell is not one."""
     parts = table.frame[column].str.extract_groups(_DATE_AND_TIME).struct.unnest()
     clock = parts.select(_clock_microseconds()).to_series()
     dates = parts["date"].str.replace_all(r"[-/.,\s]+", "-")
-    day_first, month_first = (
-        _days(dates, order) * 86_400_000_000 + clock for order in (_DAY_FIRST, _MONTH_FIRST)
-    )
+    day_first, month_first = (_days(dates, order) * _DAY_US + clock for order in (_DAY_FIRST, _MONTH_FIRST))
     if day_first.null_count() or month_first.null_count():
         return min(day_first, month_first, key=pl.Series.null_count)
     # Within one day the order of day and month changes no gap.
@@ -92,7 +121,54 @@ def _clock_microseconds() -> pl.Expr:
     return pl.when(number("hour") < 24).then((seconds * 1e6).round().cast(pl.Int64))
 
 
-def unknown_unit(table: Table, column: str, times: NDArray[np.float64]) -> InputError:
+def unix_unit(times: NDArray[np.float64]) -> str | None:
+    """The unit in which these numbers are Unix times of our years, if there is one."""
+    least, most = float(times.min()), float(times.max())
+    first, last = _UNIX_YEARS_US
+    units = MICROSECONDS_PER_UNIT.items()
+    return next((unit for unit, size in units if first <= least * size and most * size <= last), None)
+
+
+def unit_of(
+    table: Table,
+    column: str,
+    times: NDArray[np.float64],
+    stated: str | None,
+    usual: str | None,
+    warnings: list[str],
+) -> str:
+    """The user's unit, or else that of the times' size, of the column's name, or the format's `usual` one."""
+    named, unix = UNITS_BY_COLUMN.get(column), unix_unit(times)
+    if stated:
+        if named and stated not in (named, unix):
+            raise InputError(
+                f"{table.path} has a column {column}, and --time-unit says {stated}; "
+                "drop the flag or rename the column."
+            )
+        if unix and stated not in (named, unix):
+            warnings.append(
+                f"The trace's times look like Unix time in {unix}, and are read in {stated}, as --time-unit "
+                "says; drop that flag if they are Unix time."
+            )
+        return stated
+    # Counted from a machine's start, a fine clock passes through the sizes of a coarser Unix time.
+    if named and unix and MICROSECONDS_PER_UNIT[unix] > MICROSECONDS_PER_UNIT[named]:
+        raise InputError(
+            f"{table.path}, column {column}: the name says {named}, and the times have the size of Unix time "
+            f"in {unix}; pass --time-unit {unix} or --time-unit {named}."
+        )
+    expected = named or usual
+    if unix and unix != expected and (expected or unix != "s"):
+        warnings.append(
+            f"The trace's column {column} is read as Unix time in {unix}, going by its size; --time-unit "
+            "states another unit."
+        )
+    if unit := unix or expected:
+        return unit
+    raise _unknown_unit(table, column, times)
+
+
+def _unknown_unit(table: Table, column: str, times: NDArray[np.float64]) -> InputError:
     if _SERIAL_DAYS[0] < times.min() and times.max() < min(_SERIAL_DAYS[1], times.min() + _MOST_SERIAL_DAYS):
         return InputError(
             f"{table.path}, line {table.lines[0]}, column {column}: {times[0]:g} looks like a spreadsheet's "

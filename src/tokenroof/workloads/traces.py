@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tokenroof.errors import InputError, unknown_name
-from tokenroof.tables import Table, read_table
+from tokenroof.tables import Table, read_table, unused_columns
 from tokenroof.workloads import blocks, formats, times
 from tokenroof.workloads.requests import SPAN_LIMIT_S, TOKEN_LIMIT, Requests
 
@@ -17,10 +17,12 @@ def read_trace(path: Path, *, time_unit: str | None = None, block_tokens: int | 
     """Read any known format. `time_unit` and `block_tokens` say what the file leaves open."""
     if time_unit is not None and time_unit not in times.MICROSECONDS_PER_UNIT:
         raise unknown_name("--time-unit", time_unit, times.MICROSECONDS_PER_UNIT)
-    table = read_table(path, formats.KNOWN_COLUMNS)
+    table = read_table(path, formats.KNOWN_COLUMNS, formats.usage_field, flatten=True)
     layout = formats.format_of(table)
     inputs, outputs = _tokens(table, layout.input_column), _tokens(table, layout.output_column)
-    warnings = []
+    inputs += sum(_tokens(table, column, blank=0) for column in formats.columns_apart(table, layout))
+    used = formats.used_columns(table, layout)
+    warnings = unused_columns(path, (name for name in table.frame.columns if name not in used))
     if table.ends_with_sums([inputs, outputs], "request"):
         line = table.lines[-1]
         warnings.append(
@@ -64,7 +66,7 @@ def _skipped_warning(table: Table, is_served: NDArray[np.bool_], skipped: int) -
 
 
 def _cached_tokens(table: Table, inputs: NDArray[np.int64]) -> NDArray[np.int64] | None:
-    if (column := formats.column_among(table, formats.CACHED_COLUMNS)) is None:
+    if (column := formats.cached_column(table)) is None:
         return None
     cached = _tokens(table, column, blank=0)
     cause = "is more than the row's input tokens; count the cached tokens among the input tokens too"
@@ -108,16 +110,21 @@ def _arrivals(
         return None
     if times.holds_dates(table, column):
         microseconds = times.date_microseconds(table, column).astype(np.float64)
-        warnings += _date_warnings(microseconds, column, stated)
+        if stated:
+            warnings.append(f"--time-unit has no effect: the trace's column {column} holds dates.")
+        warnings += _clump_warnings(microseconds)
     else:
         numbers = table.numbers(column)
         table.refuse(column, numbers.is_null(), "has no time of arrival; fill it in or delete the row")
         values = numbers.to_numpy()
-        unit = _unit(table, layout, column, stated) or _unit_by_blocks(layout, column, values, block_tokens)
-        if unit is None:
-            raise times.unknown_unit(table, column, values)
+        usual = _unit_of_format(table, layout, column) or _unit_by_blocks(
+            layout, column, values, block_tokens
+        )
+        unit = times.unit_of(table, column, values, stated, usual, warnings)
         with np.errstate(over="ignore"):
             microseconds = np.rint((values - values.min()) * times.MICROSECONDS_PER_UNIT[unit])
+        if times.unix_unit(values) == unit:
+            warnings += _clump_warnings(microseconds)
     arrival_s: NDArray[np.float64] = microseconds / 1e6
     if arrival_s.max() > SPAN_LIMIT_S:
         earliest = table.lines[int(arrival_s.argmin())]
@@ -126,29 +133,21 @@ def _arrivals(
     return arrival_s
 
 
-def _date_warnings(microseconds: NDArray[np.float64], column: str, stated: str | None) -> list[str]:
-    warnings = [f"--time-unit has no effect: the trace's column {column} holds dates."] if stated else []
+def _clump_warnings(microseconds: NDArray[np.float64]) -> list[str]:
     for step, name in (60e6, "minutes"), (1e6, "seconds"):
         if not (microseconds[:100] % step).any() and not (microseconds % step).any():
-            if len(np.unique(microseconds)) < len(microseconds):
-                warnings.append(
-                    f"The trace's times are whole {name} apart, as a spreadsheet may leave them, so requests "
-                    "arrive in clumps and queue more than they did; use the original file if it is finer."
-                )
-            break
-    return warnings
+            if len(np.unique(microseconds)) == len(microseconds):
+                break
+            return [
+                f"The trace's times are whole {name} apart, as a spreadsheet or a log may leave them, so "
+                "requests arrive in clumps and queue more than they did; use finer times if you have them."
+            ]
+    return []
 
 
-def _unit(table: Table, layout: formats.Format, column: str, stated: str | None) -> str | None:
-    """The unit that the column's name, the user or the format gives."""
-    named = formats.UNITS_BY_COLUMN.get(column)
-    if named and stated and named != stated:
-        raise InputError(
-            f"{table.path} has a column {column}, and --time-unit says {stated}; "
-            "drop the flag or rename the column."
-        )
+def _unit_of_format(table: Table, layout: formats.Format, column: str) -> str | None:
     is_seconds = column == layout.seconds_column or (column == "timestamp" and formats.is_bailian(table))
-    return named or stated or ("s" if is_seconds else None)
+    return "s" if is_seconds else None
 
 
 def _unit_by_blocks(

@@ -1,0 +1,98 @@
+"""The result columns of a sweep, filled in as groups of rows are answered."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from tokenroof.arrays import Values
+from tokenroof.steady.answering import Answered, Rows, Unanswered
+from tokenroof.steady.figures import BOTTLENECKS, FIGURES
+
+_UNKNOWN_COUNT = -1
+
+
+class ResultColumns:
+    def __init__(self, height: int, settings: Sequence[str]) -> None:
+        self.height = height
+        self.figures: dict[str, Values] = {}  # made when first known, as some never are
+        self.counts = {name: np.full(height, _UNKNOWN_COUNT, np.int32) for name in (*settings, "devices")}
+        self.fits = np.full(height, 2, dtype=np.uint8)  # false, true or unknown
+        # A text is kept once and rows hold its index, since a million rows share a few texts.
+        self.bottleneck = np.full(height, len(BOTTLENECKS), dtype=np.uint8)
+        self.warning_codes = np.zeros(height, dtype=np.uint32)
+        self.warnings: dict[tuple[str, ...], int] = {(): 0}
+        self.error_codes = np.zeros(height, dtype=np.uint32)
+        self.errors: dict[str | None, int] = {None: 0}
+
+    def fail(self, unanswered: Unanswered) -> None:
+        if unanswered.memory:
+            self.fits[unanswered.rows] = 0
+        self.error_codes[unanswered.rows] = self._error_code(unanswered.reason)
+
+    def record(self, answered: Answered) -> None:
+        where = _where(answered.rows)
+        self._record_figures(answered.figures, where)
+        sharding = answered.memory.deployment.sharding
+        counts = {"tp": sharding.tp, "pp": sharding.pp, "devices": sharding.devices}
+        counts |= answered.lengths._asdict() | {"concurrency": answered.concurrency}
+        for name, column in self.counts.items():
+            column[where] = counts[name]
+        self.bottleneck[where], self.fits[where] = answered.bottleneck, 1
+
+        # Each caution splits the sets of warnings so far into those with it and those without.
+        texts, sets = [answered.warnings], np.zeros(answered.rows.size, dtype=np.intp)
+        for caution, holds in answered.cautions.items():
+            if np.any(holds):
+                sets = 2 * sets + holds
+                is_seen = np.bincount(sets) > 0
+                texts = [texts[each // 2] + (caution,) * (each % 2) for each in np.flatnonzero(is_seen)]
+                sets = (np.cumsum(is_seen) - 1)[sets]
+        self.warning_codes[where] = np.array(list(map(self._warning_code, texts)))[sets]
+
+    def merge(self, part: "ResultColumns", rows: Rows) -> None:
+        """Takes in the results of a part of the table, whose rows are these of the whole."""
+        where = _where(rows)
+        self._record_figures(part.figures, where)
+        for name, column in self.counts.items():
+            column[where] = part.counts[name]
+        self.bottleneck[where], self.fits[where] = part.bottleneck, part.fits
+        self.warning_codes[where] = np.array(list(map(self._warning_code, part.warnings)))[part.warning_codes]
+        self.error_codes[where] = np.array(list(map(self._error_code, part.errors)))[part.error_codes]
+
+    def columns(self) -> list[pl.Series]:
+        texts = pl.Enum(list(dict.fromkeys(text for each in self.warnings for text in each)))
+        warnings = pl.Series("warnings", [list(each) for each in self.warnings], pl.List(pl.String))
+        errors = pl.Series("error", list(self.errors), pl.Enum([each for each in self.errors if each]))
+        return [
+            *(pl.Series(name, column).replace(_UNKNOWN_COUNT, None) for name, column in self.counts.items()),
+            pl.Series("fits", [False, True, None]).gather(self.fits),
+            pl.Series("bottleneck", [*BOTTLENECKS, None], pl.Enum(BOTTLENECKS)).gather(self.bottleneck),
+            *map(self._figure, FIGURES),
+            warnings.cast(pl.List(texts)).gather(self.warning_codes),
+            errors.gather(self.error_codes),
+        ]
+
+    def _record_figures(self, figures: dict[str, Values], where: Rows | slice) -> None:
+        for name, values in figures.items():
+            if name not in self.figures:
+                if np.ndim(values) == 0 and np.isnan(values):
+                    continue
+                self.figures[name] = np.full(self.height, np.nan)
+            self.figures[name][where] = values
+
+    def _warning_code(self, texts: tuple[str, ...]) -> int:
+        return self.warnings.setdefault(texts, len(self.warnings))
+
+    def _error_code(self, reason: str | None) -> int:
+        return self.errors.setdefault(reason, len(self.errors))
+
+    def _figure(self, name: str) -> pl.Series:
+        if name not in self.figures:
+            return pl.repeat(None, self.height, dtype=pl.Float64, eager=True).alias(name)
+        return pl.Series(name, self.figures[name], nan_to_null=True)
+
+
+def _where(rows: Rows) -> Rows | slice:
+    """Of rows in rising order. A slice is quicker to fill."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == rows.size - 1 else rows

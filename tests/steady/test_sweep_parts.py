@@ -1,0 +1,77 @@
+"""A sweep that is cut into parts for workers gives the rows of one that is not."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from polars.testing import assert_frame_equal
+from support import LLAMA_8B, write_chip, write_llama
+
+from tokenroof import api
+from tokenroof.deploying import Library
+from tokenroof.scenario import build_scenario
+from tokenroof.steady import sweeping
+from tokenroof.steady.answering import Points, answer
+from tokenroof.steady.points import crossed
+from tokenroof.steady.sweep_results import ResultColumns
+
+
+@pytest.mark.parametrize(
+    "vary",
+    [
+        {"usd_per_device_hour": [1, 2, 3, 4, 5, 6]},
+        {"concurrency": [1, 64, 9000], "input_tokens": [10, 200_000], "tp": [1, 2, 3]},
+        {"model": [LLAMA_8B, "llama-3.1-405b", "no such model"], "hardware": ["l4", "b200"], "tp": [1, 8]},
+        {"workload": ["chat", "rag"], "with": ["none", "pnm"], "hardware.tdp": ["500 W", "900 W"]},
+        {"draft_model": ["llama-3.2-1b", "no such model"], "tp": [1, 2, 4]},
+    ],
+)
+def test_parts_give_the_rows_of_the_whole(monkeypatch, vary):
+    options = {"model": LLAMA_8B, "hardware": "h100-sxm", "vary": vary, "workers": 1}
+    whole = api.sweep(**options).frame
+    monkeypatch.setattr(sweeping, "_WORK_IN_A_PART", 700)  # so that deployments are split too
+    assert_frame_equal(api.sweep(**options).frame, whole, check_dtypes=False, categorical_as_str=True)
+
+
+def test_a_thousand_deployments_on_two_processes():
+    prices = range(1, 1001)
+    options = {"hardware": "h100-sxm", "tp": 2, "engine": "ideal", "mode": "static"}
+    frame = api.sweep(LLAMA_8B, vary={"usd_per_device_hour": prices}, workers=2, **options).frame
+    assert frame["usd_per_hour"].to_list() == [2 * price for price in prices]
+
+
+def test_a_worker_needs_none_of_the_user_s_files(tmp_path, monkeypatch):
+    (tmp_path / "draft").mkdir()
+    files = {
+        "model": write_llama(tmp_path),
+        "draft_model": write_llama(tmp_path / "draft", num_hidden_layers=1),
+        "hardware": write_chip(tmp_path),
+    }
+    vary = {"concurrency": [1, 8], "model.num_hidden_layers": [4, 8], "with": ["none", "hbf"], "tp": [1, 2]}
+    scenario = build_scenario(files | {"vary": vary})
+    whole = sweeping.sweep(scenario, crossed(None, scenario), Library()).frame
+    assert whole["error"].count() == 0
+    heights = []
+
+    def elsewhere(work, tasks):
+        for file in [*tmp_path.rglob("*.json"), *tmp_path.rglob("*.toml")]:
+            file.unlink()
+        heights.extend(table.frame.height for table, _ in tasks)
+        return (work(pickle.loads(pickle.dumps(task))) for task in tasks)
+
+    monkeypatch.setattr(sweeping, "_WORK_IN_A_PART", 3000)
+    cut = sweeping.sweep(scenario, crossed(None, scenario), Library(), elsewhere).frame
+    assert_frame_equal(cut, whole, check_dtypes=False, categorical_as_str=True)
+    assert len(heights) >= 5
+    assert all(height % 2 == 0 for height in heights)  # both rows of a deployment, though they lie apart
+
+
+def test_each_row_gets_its_own_cautions_however_many_there_are():
+    scenario = build_scenario({"model": LLAMA_8B, "hardware": "h100-sxm", "tp": 1})
+    (answered,) = answer(scenario, Points.of(scenario).take(np.zeros(50, dtype=np.intp)), Library())
+    holds = np.random.default_rng(0).random((70, 50)) < 0.3
+    results = ResultColumns(50, [])
+    results.record(replace(answered, warnings=("all",), cautions={f"c{n}": holds[n] for n in range(70)}))
+    found = next(column for column in results.columns() if column.name == "warnings").to_list()
+    assert found == [["all", *(f"c{n}" for n in range(70) if holds[n, row])] for row in range(50)]
