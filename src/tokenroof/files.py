@@ -2,6 +2,8 @@
 
 import os
 import re
+import signal
+import threading
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +14,9 @@ from typing import Any
 from tokenroof.errors import InputError
 
 SETTINGS_LIMIT_BYTES = 16_000_000
+_MOST_KEY_PARTS = 16
+# tomllib's time grows with the square of the parts of a dotted key.
+_OVERLONG_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MOST_KEY_PARTS}}}"""
 
 _UPLOADS: ContextVar[Mapping[str, bytes] | None] = ContextVar("uploads", default=None)
 _READ: ContextVar[set[Path] | None] = ContextVar("read", default=None)
@@ -19,6 +24,15 @@ _READ: ContextVar[set[Path] | None] = ContextVar("read", default=None)
 
 def start_noting_reads() -> None:
     _READ.set(set())
+
+
+@contextmanager
+def unnoted_reads() -> Iterator[None]:
+    token = _READ.set(None)
+    try:
+        yield
+    finally:
+        _READ.reset(token)
 
 
 def files_read() -> set[Path]:
@@ -81,9 +95,15 @@ def read_text(path: Path, limit_bytes: int = SETTINGS_LIMIT_BYTES) -> str:
 def read_toml(path: Path, newest_format: int = 1) -> dict[str, Any]:
     """The keys of a user's TOML file, less its `format`, which is checked here."""
     text = read_text(path)
+    if overlong := re.search(_OVERLONG_KEY, text):
+        number = text.count("\n", 0, overlong.start()) + 1
+        raise InputError(
+            f"{path}, line {number}: a dotted key has over {_MOST_KEY_PARTS} parts; no setting is that deep, "
+            "so shorten it."
+        )
     try:
         content = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:  # a plain ValueError is for an integer of many digits
         # Spelt out, the line shows a curly quote or a no-break space for what it is.
         place = re.search(r"at line (\d+),", str(error))
         typed = text.split("\n")[int(place[1]) - 1] if place else ""
@@ -110,8 +130,11 @@ def write_toml(content: dict[str, Any], path: Path) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def check_destination(path: Path) -> None:
+def check_destination(given: str | os.PathLike[str]) -> None:
     """Refuse a path that could not be written, before the work of filling it."""
+    typed, path = os.fspath(given), Path(given)
+    if os.path.basename(typed) in ("", ".", "..") or "\0" in typed:  # noqa: PTH119 - Path drops a last slash
+        raise InputError(f"cannot write {typed[:200]!r}: it does not name a file; end it with a file's name.")
     try:
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder; name a file.")
@@ -126,19 +149,39 @@ def check_destination(path: Path) -> None:
 
 
 @contextmanager
+def _removed_afterwards(scratch: Path) -> Iterator[None]:
+    """Also on the signals that end a process without unwinding it, unless the program handles those."""
+
+    def remove_and_end(number: int, _: object) -> None:
+        scratch.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    fatal = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
+    may_handle = threading.current_thread() is threading.main_thread()
+    handled = [number for number in fatal if may_handle and signal.getsignal(number) == signal.SIG_DFL]
+    for number in handled:
+        signal.signal(number, remove_and_end)
+    try:
+        yield
+    finally:
+        scratch.unlink(missing_ok=True)
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path to write to, which takes the place of `path` only if the block ends well."""
     check_destination(path)
     target = Path(os.path.realpath(path))  # so that a link stays one
-    scratch = target.parent / f".{target.name}.{os.getpid()}.part"
+    scratch = target.parent / f".{target.name[:50]}.{os.getpid()}.part"
     try:
-        scratch.touch()
-        try:
+        with _removed_afterwards(scratch):
+            scratch.touch()
             yield scratch
             if target.exists():
                 scratch.chmod(target.stat().st_mode)
             scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}; choose another path.") from None

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tokenroof.api.pages import check_page, present
-from tokenroof.api.paths import File, path_or_frame, refuse_overwriting
-from tokenroof.api.questions import question_for, save_if_asked
-from tokenroof.deploying import Library
+from tokenroof.api.invocation import Invocation
+from tokenroof.api.paths import File, path_or_frame
 from tokenroof.errors import InputError
+from tokenroof.files import unnoted_reads
 from tokenroof.profiles import add_to_profile, machines_kept_in
 
 if TYPE_CHECKING:
@@ -32,13 +31,9 @@ def validate(
     from tokenroof.calibration import sources, validating
 
     given = [] if table is None else [path_or_frame(table)]
-    refuse_overwriting(given, "measurements", html, save)
-    question = question_for("validate", options, scenario)
-    check_page(html, question, scenario, save)
-    result = validating.validate(*sources.read_measurements(given, question, Library()))
-    save_if_asked(question, save)
-    present(result, question, html, inputs={"table": _names(given)})
-    return result
+    call = Invocation("validate", options, scenario, save, html, inputs=given)
+    result = validating.validate(*sources.read_measurements(given, call.question, call.library))
+    return call.finish(result, {"table": _names(given)})
 
 
 def calibrate(
@@ -60,18 +55,17 @@ def calibrate(
     target = save if out is None else out
     profile = None if target is None else Path(target)
     given = [path_or_frame(file) for file in files]
-    refuse_overwriting(given, "measurements", profile, html)
-    kept = machines_kept_in(profile) if profile else []
-    question, library = question_for("calibrate", options, scenario), Library()
-    check_page(html, question, scenario, profile)
-    data, warnings = sources.read_measurements(given, question, library)
+    call = Invocation("calibrate", options, scenario, None, html, outputs=[target], inputs=given)
+    with unnoted_reads():  # the profile is added to, and is no input
+        kept = machines_kept_in(profile) if profile else []
+    data, warnings = sources.read_measurements(given, call.question, call.library)
     result = calibrating.calibrate(
-        data, library.fitted.constants, str(profile) if profile else None, warnings
+        data, call.library.fitted.constants, str(profile) if profile else None, warnings
     )
+    call.check_outputs()
     if profile and result.machines:
         add_to_profile(kept, result.machines, profile)
-    present(result, question, html, library, {"files": _names(given)})
-    return result
+    return call.finish(result, {"files": _names(given)})
 
 
 def _names(sources: "list[Path | pl.DataFrame]") -> list[str]:

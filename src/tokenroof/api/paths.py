@@ -1,7 +1,7 @@
 """The files that a call names, checked before the work of filling them."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 File = str | os.PathLike[str]
 
+_TABLES = ("trace", "points", "results")
+
 
 def path_or_frame(given: "File | pl.DataFrame") -> "Path | pl.DataFrame":
     return Path(given) if isinstance(given, str | os.PathLike) else given
@@ -24,24 +26,25 @@ def refuse_saving_frame(frame: "pl.DataFrame | None", save: File | None) -> None
         raise InputError("a scenario file cannot hold a frame; write it to a table file, or drop save.")
 
 
-def refuse_overwriting(sources: Iterable[object], content: str, *outputs: File | None) -> None:
-    inputs = {os.path.realpath(source) for source in sources if isinstance(source, str | os.PathLike)}
-    for output in outputs:
-        if output is not None and os.path.realpath(output) in inputs:
-            raise InputError(f"{output} holds the {content}; name another file to write.")
+def check_outputs(question: Scenario, outputs: Sequence[File], inputs: Iterable[object] = ()) -> None:
+    """Each output can be written, and is no other output and no input.
 
-
-def spare_inputs(question: Scenario, output: File | None) -> None:
-    """Refuse to write over a file that the question names, however deep, or that has been read for it."""
-    if output is not None and exists(Path(output)):
-        refuse_overwriting([*_texts(question.given()), *files_read()], "input of this command", output)
-
-
-def check_writable(*outputs: File | None) -> None:
-    paths = [Path(output) for output in outputs if output is not None]
-    for place, path in enumerate(paths):
-        refuse_overwriting(paths[:place], "other output", path)
-        check_destination(path)
+    The inputs are those given, the files that the question names, however deep, and all that have been read.
+    """
+    for place, output in enumerate(outputs):
+        check_destination(output)
+        if os.path.realpath(output) in map(os.path.realpath, outputs[:place]):
+            raise InputError(f"{output} is also another output of this command; name another file to write.")
+    if existing := [Path(output) for output in outputs if exists(Path(output))]:
+        given = [each for each in inputs if isinstance(each, str | os.PathLike)]
+        named = [Path(each) for each in {*given, *_texts(question.given())} if exists(Path(each))]
+        # A checkpoint's weights are inputs too, though only their headers are read.
+        weights = [file for each in named if each.is_dir() for file in each.glob("*.safetensors*")]
+        tables = {Path(path): name for name, path in question.given().items() if name in _TABLES}
+        for source in filter(exists, (*named, *weights, *files_read())):
+            for output in filter(source.samefile, existing):
+                content = tables.get(source, "input of this command")
+                raise InputError(f"{output} holds the {content}; name another file to write.")
 
 
 def _texts(value: object) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tokenroof.api.paths import File, spare_inputs
+from tokenroof.api.paths import File, check_outputs
 from tokenroof.errors import InputError
 from tokenroof.files import start_noting_reads
 from tokenroof.option_groups import (
@@ -29,6 +29,9 @@ from tokenroof.scenario import Scenario, build_scenario, option_name, save_scena
 from tokenroof.units import parse_count_between
 
 _MOST_WORKERS = 1024
+_SUBJECTS = ("model", "hardware")  # of `set`
+# A sweep resolves a preset row by row, and the others that take one draw requests from it.
+_STEADY = ("fit", "estimate", "whatif")
 
 
 def _names(*groups: type[BaseModel]) -> tuple[str, ...]:
@@ -36,7 +39,7 @@ def _names(*groups: type[BaseModel]) -> tuple[str, ...]:
 
 
 _SETUP = _names(DeploymentOptions, LengthOptions, RunOptions)
-_ESTIMATE = (*_SETUP, *_names(PriceOptions))
+_ESTIMATE = (*_SETUP, "workload", *_names(PriceOptions))
 _PRICES = tuple(name for name in _names(PriceOptions) if not name.startswith("api_"))
 # The traffic takes the place of the mode, and only a steady load has a break-even with an API.
 _SERVING = (
@@ -48,7 +51,7 @@ _SERVING = (
 OPTIONS = {
     "models": _names(ModelOptions),
     "hardware": ("hardware", "set", "with_"),
-    "fit": (*_names(DeploymentOptions, LengthOptions), "cached_tokens", "profile"),
+    "fit": (*_names(DeploymentOptions, LengthOptions), "cached_tokens", "workload", "profile"),
     "estimate": _ESTIMATE,
     "sweep": (*_names(GridOptions), *_ESTIMATE),
     "validate": _SETUP,
@@ -68,12 +71,12 @@ def question_for(command: str, options: Mapping[str, Any], file: File | None) ->
             raise InputError(
                 f"{command} does not take {written(name)}; drop it, or use {commands_taking(name)}."
             )
-    for subject in ("model", "hardware"):
+    for subject in _SUBJECTS:
         if subject not in taken and build_scenario({"set": options.get("set")}).overrides(subject):
             raise InputError(f"{command} has no {subject} for --set {subject}... to change; drop it.")
+    start_noting_reads()
     question = build_scenario(options, file)
-    start_noting_reads()  # from here, since a scenario may be saved over its own file
-    if question.input_tokens == 0 and command != "reason":
+    if question.input_tokens == 0 and "input_tokens" in taken and command != "reason":
         raise InputError(EMPTY_PROMPT)
     # A broken profile is bad input, and must not become an error in each row of a table.
     if "profile" in taken and question.profile is not None:
@@ -85,13 +88,23 @@ def commands_taking(option: str) -> str:
     return " or ".join(command for command, names in OPTIONS.items() if option in names)
 
 
-def unused_traffic(command: str, question: Scenario) -> list[str]:
-    """The warning, if one is due, that a steady answer is not for a scenario file's traffic or fleet."""
-    serving = _names(TrafficOptions, ClusterOptions, FleetOptions)
-    unused = ", ".join(name for name in serving if name in question.model_fields_set)
-    if not unused:
-        return []
-    return [f"{command} is for one replica under a steady load, so it ignores {unused}; simulate uses them."]
+def own_question(command: str, stated: Scenario) -> Scenario:
+    """Less the keys that `unused_keys` names, so that those truly have no effect."""
+    question = stated.only(OPTIONS[command])
+    return question.with_workload_as_lengths() if command in _STEADY else question
+
+
+def unused_keys(command: str, stated: Scenario) -> str | None:
+    """The warning, if one is due, that a scenario file has keys that this command does not take."""
+    taken = OPTIONS[command]
+    names = [name for name in stated.given() if name not in taken]
+    paths = [f"{each}.{path}" for each in _SUBJECTS if each not in taken for path in stated.overrides(each)]
+    if not names and not paths:
+        return None
+    keys = [*map(written, names), *paths]
+    warning = f"The command {command} ignores {', '.join(keys)} in the scenario file."
+    others = [other for other, options in OPTIONS.items() if {*names, *_SUBJECTS} <= {*options}]
+    return f"{warning} Use {others[0]} to take them into account." if others else warning
 
 
 def worker_count(workers: int | str | None) -> int | None:
@@ -105,5 +118,5 @@ def worker_count(workers: int | str | None) -> int | None:
 
 def save_if_asked(question: Scenario, path: File | None) -> None:
     if path is not None:
-        spare_inputs(question, path)
+        check_outputs(question, [path])
         save_scenario(question, Path(path))

@@ -1,13 +1,12 @@
 """The functions that describe models and devices, and answer for a steady load."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from tokenroof.api.pages import check_page, present
-from tokenroof.api.paths import File, check_writable, path_or_frame, refuse_overwriting, refuse_saving_frame
-from tokenroof.api.questions import question_for, save_if_asked, unused_traffic, worker_count
+from tokenroof.api.invocation import Invocation
+from tokenroof.api.paths import File, path_or_frame, refuse_saving_frame
+from tokenroof.api.questions import worker_count
 from tokenroof.deploying import Library
 from tokenroof.errors import InputError
 from tokenroof.scenario import Scenario
@@ -40,13 +39,8 @@ def models(
     """A model's parameters, layers, weights and KV cache; without a model, the catalog."""
     from tokenroof.steady.describing_models import describe_models
 
-    question = question_for("models", {"model": model, **options}, scenario)
-    check_page(html, question, scenario, save)
-    library = Library()
-    result = describe_models(question, library)
-    save_if_asked(question, save)
-    present(result, question, html, library)
-    return result
+    call = Invocation("models", {"model": model, **options}, scenario, save, html)
+    return call.finish(describe_models(call.question, call.library))
 
 
 @overload
@@ -64,13 +58,8 @@ def hardware(
     """A device's figures, ridge points and sources; without a device, the catalog."""
     from tokenroof.steady.describing_devices import describe_devices
 
-    question = question_for("hardware", {"hardware": hardware, **options}, scenario)
-    check_page(html, question, scenario, save)
-    library = Library()
-    result = describe_devices(question, library)
-    save_if_asked(question, save)
-    present(result, question, html, library)
-    return result
+    call = Invocation("hardware", {"hardware": hardware, **options}, scenario, save, html)
+    return call.finish(describe_devices(call.question, call.library))
 
 
 def fit(
@@ -82,13 +71,8 @@ def fit(
     **options: Any,
 ) -> fitting.Fit:
     """Whether the model fits, on how few devices, for how many users, and what would make it fit."""
-    question = question_for("fit", {"model": model, **options}, scenario)
-    check_page(html, question, scenario, save)
-    library = Library()
-    result = fitting.fit(question, library)
-    save_if_asked(question, save)
-    present(result, question, html, library)
-    return result
+    call = Invocation("fit", {"model": model, **options}, scenario, save, html)
+    return call.finish(fitting.fit(call.question, call.library))
 
 
 def estimate(
@@ -101,14 +85,8 @@ def estimate(
     **options: Any,
 ) -> estimating.Estimate:
     """Latency, throughput, memory, limits and cost of one deployment under a steady load."""
-    question = question_for("estimate", {"model": model, **options}, scenario)
-    check_page(html, question, scenario, save)
-    library = Library()
-    result = estimating.estimate(question, library, explain)
-    save_if_asked(question, save)
-    result = replace(result, warnings=[*unused_traffic("estimate", question), *result.warnings])
-    present(result, question, html, library)
-    return result
+    call = Invocation("estimate", {"model": model, **options}, scenario, save, html)
+    return call.finish(estimating.estimate(call.question, call.library, explain))
 
 
 def sweep(
@@ -138,25 +116,22 @@ def sweep(
             raise InputError(f"the {'table' if name == 'points' else name} is given twice; keep one.")
     else:
         frame = source
+        if frame is not None and options.get("points") is not None:
+            raise InputError("the table is given twice; keep one.")
     refuse_saving_frame(frame, save)
-    question = question_for("sweep", options, scenario)
-    given = question.points if frame is None else frame
-    refuse_overwriting([given], "points", save)
-    check_page(html, question, scenario, out, save)
-    table = None if given is None else points.read_points(path_or_frame(given))
+    call = Invocation("sweep", options, scenario, save, html, outputs=[out])
+    question, library, processes = call.question, call.library, worker_count(workers)
     if out is not None:
         tables.check_table_path(Path(out))
-    check_writable(out, save)
-    library = Library()
-    with workers_of(cluster, worker_count(workers)) as pool:
+    given = question.points if frame is None else frame
+    table = None if given is None else points.read_points(path_or_frame(given))
+    with workers_of(cluster, processes) as pool:
         result = sweeping.sweep(question, points.crossed(table, question), library, pool)
     _refuse_bad_base(result, question, table, library)
+    call.check_outputs()
     if out is not None:
         tables.write_table(result.frame, Path(out))
-    save_if_asked(question, save)
-    result = replace(result, notes=[*unused_traffic("sweep", question), *result.notes])
-    present(result, question, html, library, None if frame is None else {"points": "a frame"})
-    return result
+    return call.finish(result, None if frame is None else {"points": "a frame"})
 
 
 def _refuse_bad_base(

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tokenroof.api.pages import check_page, present
-from tokenroof.api.paths import File, check_writable, refuse_overwriting, spare_inputs
-from tokenroof.api.questions import question_for, save_if_asked, worker_count
-from tokenroof.deploying import Library
+from tokenroof.api.invocation import Invocation
+from tokenroof.api.paths import File
+from tokenroof.api.questions import worker_count
 from tokenroof.errors import InputError
 from tokenroof.options import option_key
 from tokenroof.scenario import ALIASES, build_scenario
@@ -40,11 +39,7 @@ def simulate(
     router = options.pop("router") if callable(options.get("router")) else None
     if router is not None and save is not None:
         raise InputError("a scenario file cannot hold a function; name a router, or drop save.")
-    question = question_for("simulate", {"model": model, **options}, scenario)
-    refuse_overwriting([question.trace], "trace", out, timeline, save)
-    spare_inputs(question, timeline)
-    check_writable(out, timeline, save)
-    check_page(html, question, scenario, out, timeline, save)
+    call = Invocation("simulate", {"model": model, **options}, scenario, save, html, outputs=[out, timeline])
     if timeline is not None and Path(timeline).suffix.lower() != ".json":
         raise InputError(f"a timeline is JSON, so {timeline} would mislead; end it in .json.")
     if out is not None:
@@ -53,17 +48,15 @@ def simulate(
         tables.check_table_path(Path(out))
 
     with progress_bar("Simulating", progress) as advance:
-        result = simulating.simulate(question, Library(), router, advance)
-        spare_inputs(question, timeline)  # again, now that the files that others lead to are known
+        result = simulating.simulate(call.question, call.library, router, advance)
+        call.check_outputs()
         if out is not None:
             tables.write_table(result.request_table(), Path(out))
         if timeline is not None:
             from tokenroof.serving.exports import write_timeline
 
             write_timeline(result, Path(timeline))
-    save_if_asked(question, save)
-    present(result, question, html, inputs=None if router is None else {"router": "a function"})
-    return result
+    return call.finish(result, None if router is None else {"router": "a function"})
 
 
 def plan(
@@ -89,16 +82,14 @@ def plan(
     if callable(options.get("router")):
         raise InputError("a plan is a scenario, which cannot hold a function; name a router.")
     listed = {name: _as_text(name, value) for name, value in options.items()}
-    question = question_for("plan", {"model": model, **listed}, scenario)
-    refuse_overwriting([question.trace], "trace", save)
-    check_writable(save)
-    check_page(html, question, scenario, save)
+    call = Invocation("plan", {"model": model, **listed}, scenario, save, html)
     with workers_of(cluster, worker_count(workers)) as pool, progress_bar("Planning", progress) as advance:
-        result = concluding.plan(question, Library(), pool, advance)
+        result = concluding.plan(call.question, call.library, pool, advance)
     if result.plans:
-        save_if_asked(build_scenario(result.plans[0].scenario), save)
-    present(result, question, html)
-    return result
+        call.saved = build_scenario(result.plans[0].scenario)
+    else:
+        call.skip_saving()
+    return call.finish(result)
 
 
 def _as_text(name: str, value: object) -> object:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
+from operator import methodcaller
 from typing import Any
 
 from tokenroof import api, web
@@ -11,6 +12,7 @@ from tokenroof.api.questions import OPTIONS
 from tokenroof.cli.flags import OUTPUT, SHARED_FLAGS, Flag, option_flags
 from tokenroof.option_groups import FleetOptions
 from tokenroof.results import Result
+from tokenroof.workloads.presets import PRESETS
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Command:
     function: Callable[..., Result | None]  # which lends the command its name and its summary
     report: str | None  # the module in `tokenroof.report` whose `lines(result, width)` it prints
     flags: tuple[Flag, ...]  # the first may be given without its name
+    json_content: Callable[[Any], dict[str, Any]] = methodcaller("to_dict")
 
     @property
     def all_flags(self) -> tuple[Flag, ...]:
@@ -41,17 +44,34 @@ def _sweep(**options: Any) -> Result:
     return summary(result, options["out"]) if "out" in options else result
 
 
+def _sweep_json(result: Result) -> dict[str, Any]:
+    """The rows come one by one, since as Python objects they take many times the memory of their frame."""
+    from tokenroof.steady.sweeping import Sweep
+
+    if not isinstance(result, Sweep):
+        return result.to_dict()
+    return replace(result, frame=result.frame.clear()).to_dict() | {
+        "rows": result.frame.iter_rows(named=True)
+    }
+
+
 @wraps(api.calibrate)
 def _calibrate(files: Sequence[str] = (), **options: Any) -> Result:
     return api.calibrate(*files, **options)
 
 
 _OPTION_FLAGS = option_flags()
+_STEADY_WORKLOAD = replace(
+    _OPTION_FLAGS["workload"],
+    help=f"Defaults for the lengths, with a shared prefix as cached tokens: {', '.join(PRESETS)}.",
+    group=_OPTION_FLAGS["input_tokens"].group,
+)
 
 
 def _options(command: str, **helps: str) -> tuple[Flag, ...]:
     """`helps` are for options that mean something else to this command. A fleet's tables have no flags."""
-    flags = (_OPTION_FLAGS[name] for name in OPTIONS[command] if name not in FleetOptions.model_fields)
+    known = _OPTION_FLAGS if "rate" in OPTIONS[command] else _OPTION_FLAGS | {"workload": _STEADY_WORKLOAD}
+    flags = (known[name] for name in OPTIONS[command] if name not in FleetOptions.model_fields)
     usual_first = sorted(flags, key=lambda flag: flag.group == "Decoding")
     return tuple(replace(flag, help=helps.get(flag.name, flag.help)) for flag in usual_first)
 
@@ -129,7 +149,7 @@ COMMANDS = (
     ),
     Command(api.fit, "fits", _options("fit")),
     Command(api.estimate, "estimates", (*_options("estimate"), _EXPLAIN)),
-    Command(_sweep, "sweeps", (_SOURCE, *_options("sweep"), *_WORKERS, _OUT)),
+    Command(_sweep, "sweeps", (_SOURCE, *_options("sweep"), *_WORKERS, _OUT), _sweep_json),
     Command(
         api.simulate,
         "simulations",
