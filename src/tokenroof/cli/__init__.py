@@ -8,6 +8,7 @@ import sys
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 _OBJECTS_A_COLLECTION = 500_000
+_NO_OUTPUT = "standard output is closed; to drop the output, send it to /dev/null."
 
 
 def main() -> int:
@@ -18,15 +19,13 @@ def main() -> int:
     try:
         # Imports make many objects and little garbage, so the collector need seldom run, and not at exit.
         gc.set_threshold(_OBJECTS_A_COLLECTION)
-        from tokenroof.cli.running import run
+        from tokenroof.cli.running import refuse, run
+        from tokenroof.cli.streams import guard_streams
 
-        status = run(sys.argv[1:])
-        sys.stdout.flush()
+        status = run(sys.argv[1:]) if guard_streams() else refuse(_NO_OUTPUT)
         gc.freeze()
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        # Python flushes standard output once more at exit, and would report the same error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     return status

@@ -1,7 +1,6 @@
 """One command line, from its words to its output and exit status."""
 
 import inspect
-import sys
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -31,8 +30,14 @@ def run(words: Sequence[str]) -> int:
     try:
         return _answer(words)
     except InputError as error:
-        print_error(str(error))
-        return BAD_INPUT
+        return refuse(str(error))
+    except MemoryError:
+        return refuse("this machine ran out of memory; ask for fewer points or requests.")
+
+
+def refuse(message: str) -> int:
+    print_error(message)
+    return BAD_INPUT
 
 
 def _answer(words: Sequence[str]) -> int:
@@ -57,7 +62,7 @@ def _answer(words: Sequence[str]) -> int:
     if result is None:
         return ANSWERED
     if as_json:
-        print_json(result.to_dict())
+        print_json(command.json_content(result))
     else:
         print_report(import_module(f"tokenroof.report.{command.report}").lines, result)
     return ANSWERED if getattr(result, "fits", True) else ANSWERED_NO
@@ -65,7 +70,6 @@ def _answer(words: Sequence[str]) -> int:
 
 def _print_address(address: str) -> None:
     print_json({"address": address})
-    sys.stdout.flush()
 
 
 def _app(commands: Sequence[Command]) -> App:

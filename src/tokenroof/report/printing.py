@@ -29,11 +29,23 @@ def print_error(message: str) -> None:
 
 
 def print_json(content: dict[str, Any]) -> None:
+    """A value that is an iterator is a list, printed an entry to a line as it comes, in bounded memory."""
+    for place, (key, value) in enumerate(content.items()):
+        sys.stdout.write(f"{',' if place else '{'}\n  {json.dumps(key)}: ")
+        if isinstance(value, Iterator):
+            sys.stdout.write("[")
+            sys.stdout.writelines(f"{',' * (at > 0)}\n    {_json(each)}" for at, each in enumerate(value))
+            sys.stdout.write("\n  ]")
+        else:
+            sys.stdout.write(_json(value, indent=2).replace("\n", "\n  "))
+    _write(sys.stdout, "\n}\n")
+
+
+def _json(value: Any, indent: int | None = None) -> str:
     try:
-        text = json.dumps(content, indent=2, allow_nan=False, default=str)
+        return json.dumps(value, indent=indent, allow_nan=False, default=str)
     except ValueError:
-        text = json.dumps(_finite(content), indent=2, allow_nan=False, default=str)
-    _write(sys.stdout, text + "\n")
+        return json.dumps(_finite(value), indent=indent, allow_nan=False, default=str)
 
 
 def print_report(lines: Callable[[Reported, int], Iterable["Text"]], result: Reported) -> None:
@@ -57,6 +69,7 @@ def terminal() -> Iterator["Console"]:
 def _write(stream: TextIO, text: str) -> None:
     encoding = stream.encoding or "utf-8"
     stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()  # so that a failure is known before the exit status is
 
 
 def _finite(value: Any) -> Any:
