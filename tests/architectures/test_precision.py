@@ -1,15 +1,18 @@
 import csv
+import json
 
 import pytest
 from architectures.weighing import (
     LINEAR_CHANNELS,
     LINEAR_PARAMETERS,
     OTHER_PARAMETERS,
+    TINY,
     formats,
     tiny,
     weight_bytes,
 )
 
+from tokenroof import api
 from tokenroof.architectures.dtypes import kv_dtype_named
 from tokenroof.architectures.loading import load_model
 from tokenroof.architectures.precision import with_weight_dtype
@@ -38,6 +41,11 @@ def compressed(*groups, **fields):
         ({"quant_method": "fp8", "weight_block_size": [128, 128]}, 1 + 4 / 16384, 0, "fp8"),
         ({"quant_method": "fbgemm_fp8"}, 1, 4, "fp8"),
         ({"quant_method": "awq", "bits": 4, "group_size": 64}, 0.5 + 2.5 / 64, 0, "bf16"),
+        ({"quant_method": "auto-round", "bits": 4, "group_size": 32}, 0.5 + 2.5 / 32, 0, "bf16"),
+        (
+            {"quant_method": "auto-round", "bits": 4, "group_size": 32, "data_type": "mx_fp", "act_bits": 4},
+            *(17 / 32, 0, "fp4"),
+        ),
         ({"quant_method": "gptq", "bits": 8, "group_size": -1}, 1, 3, "bf16"),
         ({"quant_method": "bitsandbytes", "load_in_4bit": True}, 0.5 + 4 / 64, 0, "bf16"),
         ({"quant_method": "bitsandbytes", "load_in_8bit": True}, 1, 4, "int8"),
@@ -119,10 +127,45 @@ def test_a_broken_pattern_is_refused(pattern):
         tiny(quantization_config=compressed(group(INT4), ignore=[pattern]))
 
 
-def test_an_unknown_method_warns_until_a_dtype_is_named():
-    model = tiny(quantization_config={"quant_method": "novel"})
+@pytest.mark.parametrize(
+    "section",
+    [
+        {"bits": 3, "group_size": 64},
+        {"quant_config": {"weight_quant_params": {"nbits": 3, "group_size": 64}}},
+    ],
+)
+def test_an_unknown_method_counts_the_bits_that_it_states(section):
+    model = tiny(quantization_config={"quant_method": "novel", **section})
+    assert weight_bytes(model) == LINEAR_PARAMETERS * (3 + (16 + 3) / 64) / 8 + 2 * OTHER_PARAMETERS
     assert "'novel' is unknown" in model.warnings[0]
-    assert not with_weight_dtype(model, "int4").warnings
+    assert not with_weight_dtype(model, "fp8").warnings
+
+
+def test_an_unknown_method_that_states_no_bits_is_refused_until_they_are_given(tmp_path):
+    (tmp_path / "config.json").write_text(
+        json.dumps(TINY | {"quantization_config": {"quant_method": "novel"}})
+    )
+    with pytest.raises(InputError, match=r"--set model.quantization_config.bits=N"):
+        api.models(str(tmp_path))
+    assert api.models(str(tmp_path), set={"model.quantization_config.bits": 2}).weight_dtype == "int2"
+    assert api.models(str(tmp_path), weight_dtype="bf16").weight_dtype == "bf16"
+
+
+def test_auto_round_has_exceptions_by_name_and_by_pattern():
+    extra = {"model.layers.1.mlp.down_proj": {"bits": 8}, r".*self_attn\.[kv]_proj": {"bits": 16}}
+    section = {"quant_method": "auto-round", "bits": 4, "group_size": 128, "extra_config": extra}
+    others = {
+        name: kind for name, kind in formats(tiny(quantization_config=section), 1).items() if kind != "int4"
+    }
+    assert others == {"mlp.down_proj": "int8", "self_attn.k_proj": "bf16", "self_attn.v_proj": "bf16"}
+    model = tiny(quantization_config=section | {"block_name_to_quantize": "model.layers.0,model.layers.2"})
+    assert [formats(model, layer)["mlp.up_proj"] for layer in range(4)] == ["int4", "bf16", "int4", "bf16"]
+
+
+def test_gemma_4_by_auto_round_with_its_audio_tower(shared):
+    model = api.models(str(shared / "models/gemma-4-e4b-autoround-size-fields.json"))
+    assert model.weights_bytes == pytest.approx(10_041_735_652, rel=0.01)  # the sum of its shards
+    assert not model.warnings
 
 
 @pytest.mark.parametrize(

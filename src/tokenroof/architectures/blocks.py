@@ -16,6 +16,7 @@ class Matrix:
     split: Literal["outputs", "inputs", "none"] = "outputs"  # the side that tensor parallelism cuts
     max_shards: int | None = None  # past this many devices the shards are copies, as KV heads are
     dtype: Dtype = BF16
+    stored_ratio: float = 1.0  # its bytes in the checkpoint, over those that its shape and dtype give
 
     @property
     def parameters(self) -> int:
@@ -23,7 +24,8 @@ class Matrix:
 
     @property
     def bytes(self) -> float:
-        return self.parameters * self.dtype.bytes + self.outputs * self.dtype.channel_bits / 8
+        scales = self.outputs * self.dtype.channel_bits / 8
+        return (self.parameters * self.dtype.bytes + scales) * self.stored_ratio
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +40,11 @@ class Block:
     @property
     def active_parameters(self) -> int:
         return self.parameters
+
+    @property
+    def copies(self) -> int:
+        """How many times the model holds its matrices and vectors."""
+        return 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +132,10 @@ class Experts(Block):
 
     count: int
     per_token: int
+
+    @property
+    def copies(self) -> int:
+        return self.count
 
     @property
     def parameters(self) -> int:

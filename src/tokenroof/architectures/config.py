@@ -1,7 +1,7 @@
 """Typed, checked access to the fields of a config.json, with the user's overrides laid over them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -35,6 +35,12 @@ SPELLINGS = {
     ),
     "n_shared_experts": ("num_shared_experts",),
     "moe_intermediate_size": ("expert_intermediate_size",),
+    "num_nextn_predict_layers": (
+        "mtp_num_hidden_layers",
+        "num_mtp_modules",
+        "mtp_num_layers",
+        "num_mtp_layers",
+    ),
     "dtype": ("torch_dtype",),
     "quantization_config": ("compression_config", "quantization"),
 }
@@ -63,8 +69,13 @@ class Config:
         self.source = source
         self.defaults: Mapping[str, Any] = {}
         self._prefix = ""
-        self._overrides = {_standard(key): (key, value) for key, value in _flattened(overrides).items()}
+        self.assumed_sizes: set[str] = set()  # keys that took a number from the defaults
+        self._overrides = standard_overrides(overrides)
         self._read: set[str] = set()
+
+    def with_override(self, key: str, value: object) -> "Config":
+        """A fresh copy, of which nothing has been read."""
+        return Config(self.fields, self.source, dict(self._overrides.values()) | {key: value})
 
     def section(self, key: str) -> "Config":
         """A nested object, empty if it is absent."""
@@ -84,6 +95,8 @@ class Config:
         if self.overridden(key):
             return self._overrides[self._prefix + key][1]
         value = self._stated(key)[1]
+        if value is _ABSENT and _is_number(self.defaults.get(key)):
+            self.assumed_sizes.add(key)
         return self.defaults.get(key) if value is _ABSENT else value
 
     def overridden(self, key: str) -> bool:
@@ -91,6 +104,21 @@ class Config:
 
     def was_read(self, key: str) -> bool:
         return self._prefix + _STANDARD.get(key, key) in self._read
+
+    def unread_keys(self, besides: Collection[str]) -> list[str]:
+        """The keys that no reader has asked for, other than those that are null, false, zero or empty."""
+        return [
+            key
+            for key, value in self.fields.items()
+            if value
+            and not self.was_read(key)
+            and _STANDARD.get(key, key) not in besides
+            and key not in besides
+        ]
+
+    def changed_keys(self) -> list[str]:
+        """The overridden keys whose new value is not the one in the file."""
+        return [key for key, (_, value) in self._overrides.items() if value != self._stated(key)[1]]
 
     def count(self, key: str, default: int | None = None, *, least: int = 1) -> int:
         value = self.get(key)
@@ -194,6 +222,16 @@ class Config:
             elif value is not _ABSENT:
                 return spelling, value
         return found
+
+
+def standard_overrides(overrides: Mapping[str, object]) -> dict[str, tuple[str, object]]:
+    """By its standard name, each key as it was typed, and its value."""
+    standard: dict[str, tuple[str, object]] = {}
+    for key, value in _flattened(overrides).items():
+        first, earlier = standard.setdefault(_standard(key), (key, value))
+        if first != key and earlier != value:
+            raise InputError(f"model.{first[:80]} and model.{key[:80]} are the same field; drop one of them.")
+    return standard
 
 
 def _is_number(value: object) -> bool:

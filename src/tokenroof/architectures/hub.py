@@ -1,79 +1,75 @@
-"""Fetches a small file of a model from the Hugging Face hub, or from its local cache."""
+"""A checkpoint by its hub id, and the copy of its config and headers that is kept for use offline."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+from contextlib import suppress
 from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub import constants, errors
-from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
+from tokenroof.architectures.hub_files import HubError, HubFiles
+from tokenroof.architectures.tensors.checkpoint import CONFIG, Checkpoint, read_checkpoint
+from tokenroof.architectures.tensors.folder import Folder
+from tokenroof.architectures.tensors.headers import Tensor
 from tokenroof.errors import InputError
-from tokenroof.files import SETTINGS_LIMIT_BYTES
-
-TIMEOUT_S = 5.0
+from tokenroof.files import replacing
 
 
-def fetch(hub_id: str, filename: str) -> Path | None:
-    """None if the model exists and has no such file."""
-    with _quiet():
-        try:
-            return _download(hub_id, filename)
-        except errors.RemoteEntryNotFoundError:
-            return None
-        except errors.HFValidationError:
-            raise InputError(
-                f"{hub_id[:100]} is neither a path that exists nor a valid hub id; check it."
-            ) from None
-        # The HTTP client's errors share no base class with the hub's or the file system's.
-        except Exception as error:
-            if isinstance(cached := huggingface_hub.try_to_load_from_cache(hub_id, filename), str):
-                return Path(cached)
-            if cached is not None:  # the cache records that the file does not exist
-                return None
-            raise InputError(_explain(hub_id, error)) from None
-
-
-def _download(hub_id: str, filename: str) -> Path:
-    # hf_hub_download retries a dead hub for half a minute; this request fails at once.
+def fetch(hub_id: str) -> Checkpoint:
     try:
-        url = huggingface_hub.hf_hub_url(hub_id, filename)
-        size = huggingface_hub.get_hf_file_metadata(url, timeout=TIMEOUT_S).size
-    except errors.RemoteEntryNotFoundError:
-        size = 0  # asking again below records the absence in the cache, for use offline
-    if size and size > SETTINGS_LIMIT_BYTES:
-        raise OSError(f"its {filename} is over {SETTINGS_LIMIT_BYTES / 1e6:g} MB")
-    return Path(huggingface_hub.hf_hub_download(hub_id, filename, etag_timeout=TIMEOUT_S))
-
-
-def _explain(hub_id: str, error: Exception) -> str:
-    status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
-    if isinstance(error, errors.GatedRepoError):
-        return f"{hub_id} is gated; accept its terms on the hub and set HF_TOKEN, or give its config.json."
-    if status in (401, 403, 404):
-        return f"the hub has no model {hub_id} that you may read; check the id, or set HF_TOKEN."
-    cause = f"HTTP {status}" if status else str(error)[:80] or type(error).__name__
+        huggingface_hub.hf_hub_url(hub_id, CONFIG)
+    except errors.HFValidationError:
+        raise InputError(
+            f"{hub_id[:100]} is neither a path that exists nor a valid hub id; check it."
+        ) from None
+    version, cached = _load(hub_id)
     if constants.HF_HUB_OFFLINE:
-        cause = "HF_HUB_OFFLINE is set"
-    return (
-        f"cannot reach the hub at {constants.ENDPOINT} for {hub_id} ({cause}); "
-        "check the network, or give a catalog name or a config.json."
-    )
+        if found := cached or _downloaded(hub_id):
+            return found
+        raise InputError(
+            f"HF_HUB_OFFLINE is set, and {hub_id} is not in the cache; unset it, or give a catalog name or a "
+            "config.json."
+        )
+    try:
+        files = HubFiles(hub_id)
+        if cached and version and version == files.version:
+            return cached
+        checkpoint = read_checkpoint(files)
+    except HubError as error:
+        if not (found := cached or _downloaded(hub_id)):
+            raise InputError(str(error)) from None
+        warning = f"The cached copy of {hub_id} is used, and may be out of date: {error}"
+        return found._replace(warnings=(*found.warnings, warning))
+    # Headers that could not be read are asked for again next time, and do not replace ones that were read.
+    if not checkpoint.warnings:
+        _save(hub_id, files.version, checkpoint)
+    elif not cached:
+        _save(hub_id, None, checkpoint)
+    return checkpoint
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The hub's library logs to standard error, which is kept for one message."""
-    logger = logging.getLogger("huggingface_hub")
-    level, bars_were_off = logger.level, are_progress_bars_disabled()
-    with warnings.catch_warnings(action="ignore"):
-        logger.setLevel(logging.CRITICAL)
-        disable_progress_bars()
-        try:
-            yield
-        finally:
-            logger.setLevel(level)
-            if not bars_were_off:
-                enable_progress_bars()
+def _cache_file(hub_id: str) -> Path:
+    return Path(constants.HF_ASSETS_CACHE, "tokenroof", "checkpoints", f"{hub_id.replace('/', '--')}.json")
+
+
+def _save(hub_id: str, version: str | None, checkpoint: Checkpoint) -> None:
+    path = _cache_file(hub_id)
+    with suppress(OSError, InputError):  # the answer needs no cache
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            scratch.write_text(json.dumps([version, *checkpoint]), encoding="utf-8")
+
+
+def _load(hub_id: str) -> tuple[str | None, Checkpoint | None]:
+    try:
+        version, fields, rows, warnings = json.loads(_cache_file(hub_id).read_bytes())
+        tensors = tuple(Tensor(name, dtype, tuple(shape), *sizes) for name, dtype, shape, *sizes in rows)
+        return version, Checkpoint(dict(fields), tensors, tuple(warnings))
+    except (OSError, ValueError, TypeError):
+        return None, None
+
+
+def _downloaded(hub_id: str) -> Checkpoint | None:
+    """The copy that an engine or `hf download` has left in the hub's own cache."""
+    config = huggingface_hub.try_to_load_from_cache(hub_id, CONFIG)
+    return read_checkpoint(Folder(Path(config).parent)) if isinstance(config, str) else None

@@ -9,11 +9,14 @@ from typing import Any
 from tokenroof.architectures import catalog
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.reading import parse_json, read_model
+from tokenroof.architectures.tensors.checked_model import checked_model
+from tokenroof.architectures.tensors.checkpoint import CONFIG as CONFIG
+from tokenroof.architectures.tensors.checkpoint import SIDECAR as SIDECAR
+from tokenroof.architectures.tensors.checkpoint import Checkpoint, read_checkpoint, read_config
+from tokenroof.architectures.tensors.folder import Folder
 from tokenroof.errors import InputError, unknown_name
 from tokenroof.files import exists, is_confined, is_folder, read_text
 
-CONFIG = "config.json"
-SIDECAR = "hf_quant_config.json"
 _WEIGHT_FILES = (".gguf", ".safetensors", ".bin", ".pt")
 
 
@@ -28,8 +31,10 @@ def load_model(spec: str | Path, overrides: Mapping[str, object] = {}) -> Model:
     config = path / CONFIG if folder else path
     if name.lower().endswith(_WEIGHT_FILES) and not folder:
         raise InputError(f"{name} holds weights; give the model's config.json or hub id, and --weight-dtype.")
+    if exists(config) and folder:
+        return checked_model(read_checkpoint(Folder(path)), name, overrides)
     if exists(config):
-        return read_model(_read_checkpoint(config, config.with_name(SIDECAR)), name, overrides)
+        return read_model(_read_config(config), name, overrides)
     if hub_id := catalog.find(name):
         return read_model(catalog.config_of(hub_id), hub_id, overrides)
     if is_confined():
@@ -41,7 +46,7 @@ def load_model(spec: str | Path, overrides: Mapping[str, object] = {}) -> Model:
         raise InputError(f"there is no file or folder {path}; check the path.")
     if "/" not in name:
         raise unknown_name("model", name, catalog.short_names(), "A hub id (org/name) or a path works too.")
-    return read_model(_fetch_checkpoint(name), name, overrides)
+    return checked_model(_fetch_checkpoint(name), name, overrides)
 
 
 def _looks_like_path(name: str, path: Path) -> bool:
@@ -50,22 +55,15 @@ def _looks_like_path(name: str, path: Path) -> bool:
     return "/" in name and (not re.fullmatch(catalog.HUB_ID, name) or exists(path.parent))
 
 
-def _read_checkpoint(config: Path, sidecar: Path | None) -> dict[str, Any]:
-    fields = parse_json(read_text(config), str(config))
-    if sidecar and config.name == CONFIG and exists(sidecar) and not fields.get("quantization_config"):
-        described = parse_json(read_text(sidecar), str(sidecar))
-        fields["quantization_config"] = {"quant_method": "modelopt", **described}
-    return fields
+def _read_config(path: Path) -> dict[str, Any]:
+    return read_config(Folder(path.parent)) if path.name == CONFIG else parse_json(read_text(path), str(path))
 
 
-def _fetch_checkpoint(hub_id: str) -> dict[str, Any]:
+def _fetch_checkpoint(hub_id: str) -> Checkpoint:
     from tokenroof.architectures.hub import fetch
 
     try:
-        config = fetch(hub_id, CONFIG)
-        if config is None:
-            raise InputError(f"{hub_id} has no {CONFIG} on the hub; name the model that it was made from.")
-        return _read_checkpoint(config, fetch(hub_id, SIDECAR))
+        return fetch(hub_id)
     except InputError as error:
         nearest = ", ".join(catalog.near_misses(hub_id))
         raise InputError(

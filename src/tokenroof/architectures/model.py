@@ -17,8 +17,9 @@ class Layer:
 
 @dataclass(frozen=True, slots=True)
 class Encoder:
-    """The vision tower's shape, as far as its parameters do not tell its cost."""
+    """What the cost of the vision tower depends on."""
 
+    parameters: int
     width: int
     global_layers: int  # in which each patch attends to its whole image
     patches_per_token: int
@@ -43,6 +44,9 @@ class Model:
     head: Head
     tied: bool = False  # the head's last matrix is the embedding's first
     tower_parameters: int = 0  # vision and audio encoders: they take memory, and no time for text
+    tower_ratio: float = 1.0  # their bytes in the checkpoint, over their bytes in `dtype`
+    mtp_layers: int | None = None  # of its multi-token-prediction head; None if the config does not say
+    checkpoint_bytes: int | None = None  # of all the checkpoint's tensors, where they give the weights' bytes
     dtype: Dtype = BF16  # of activations, and of weights that are not quantised
     weight_dtype: str = "bf16"  # the checkpoint's format, by name
     kv_dtype: Dtype | None = None  # where the checkpoint asks for a quantised cache
@@ -53,6 +57,8 @@ class Model:
     attention: str | None = None  # what --attention has made of it
     warnings: tuple[str, ...] = ()
     precision_warnings: tuple[str, ...] = ()  # those of `warnings` that another weight dtype makes void
+    tower_warnings: tuple[str, ...] = ()  # and those that the checkpoint's tensors make void
+    unknown_method: str | None = None  # the quant_method, if it has no reader
     # By weight dtype, the modules that the family's usual checkpoint leaves in 16 bits.
     usually_unquantised: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     usual_fp8_block: int = 0  # weights that share a scale in the family's fp8 checkpoints; 0 is a channel
@@ -82,6 +88,10 @@ class Model:
     @property
     def vocabulary(self) -> int:
         return self.head.matrices[-1].outputs
+
+    @property
+    def tower_bytes(self) -> float:
+        return self.tower_parameters * self.dtype.bytes * self.tower_ratio
 
     @cached_property
     def parameters(self) -> int:

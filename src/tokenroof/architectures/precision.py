@@ -22,9 +22,11 @@ WEIGHT_DTYPES = ("bf16", "fp16", "fp32", "fp8", "int8", "int4", "nf4", "mxfp4", 
 
 
 def with_weight_dtype(model: Model, name: str) -> Model:
-    """A checkpoint that is already quantised to that type keeps its own layout."""
+    """A checkpoint that is already of that type keeps its own layout."""
     spelt = dtypes.spelling(name)
     if dtype := FLOAT_SPELLINGS.get(spelt):
+        if model.checkpoint_bytes and dtype.name == model.weight_dtype:
+            return replace(_without_precision_warnings(model), kv_dtype=None)
         plain = _forget_checkpoint(model, dtype.name, dtype)
         return retyped(plain, lambda _layer, _matrix: None)
     if spelt in GGUF_TYPES:
@@ -43,10 +45,16 @@ def with_weight_dtype(model: Model, name: str) -> Model:
 
 def _forget_checkpoint(model: Model, weight_dtype: str, dtype: dtypes.Dtype) -> Model:
     return replace(
-        model,
+        _without_precision_warnings(model),
         dtype=dtype,
         weight_dtype=weight_dtype,
         kv_dtype=None,
-        warnings=tuple(warning for warning in model.warnings if warning not in model.precision_warnings),
-        precision_warnings=(),
+        tower_ratio=1.0,
+        checkpoint_bytes=None,
+        unknown_method=None,
     )
+
+
+def _without_precision_warnings(model: Model) -> Model:
+    kept = tuple(warning for warning in model.warnings if warning not in model.precision_warnings)
+    return replace(model, warnings=kept, precision_warnings=())

@@ -1,24 +1,19 @@
 """From the contents of a config.json to a Model."""
 
+import dataclasses
 import json
-import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tokenroof.architectures.config import SPELLINGS, Config
-from tokenroof.architectures.families.registry import (
-    READERS,
-    REFUSALS,
-    USUAL_FP8_BLOCK,
-    USUALLY_UNQUANTISED,
-    defaults,
-)
-from tokenroof.architectures.families.towers import TOWERS, encoder_of
-from tokenroof.architectures.families.unknown import LANGUAGE_MODEL_CLASS, unknown_family
+from tokenroof.architectures.config import SPELLINGS, Config, standard_overrides
+from tokenroof.architectures.families.choice import family_warnings, read_family
+from tokenroof.architectures.families.registry import defaults
+from tokenroof.architectures.families.towers import AUDIO_TOWERS, TOWERS, encoder_of
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.quantisation.checkpoints import with_checkpoint_precision
-from tokenroof.errors import InputError, unknown_name
+from tokenroof.errors import InputError
 
 _TEXT_SECTIONS = ("text_config", "llm_config", "language_config")
 _TOWER_SECTIONS = ("vision_config", "audio_config")
@@ -26,7 +21,6 @@ _INHERITED = (
     *("model_type", "architectures", "is_encoder_decoder", "tie_word_embeddings", *_TOWER_SECTIONS),
     *("dtype", *SPELLINGS["dtype"], "quantization_config", *SPELLINGS["quantization_config"]),
 )
-_STRUCTURAL_KEYS = ("num_experts", *SPELLINGS["num_experts"], "kv_lora_rank", "per_layer_config")
 
 
 def parse_json(text: str, source: str) -> dict[str, Any]:
@@ -42,14 +36,31 @@ def parse_json(text: str, source: str) -> dict[str, Any]:
 
 
 def read_model(fields: Mapping[str, Any], name: str, overrides: Mapping[str, object] = {}) -> Model:
+    model, config = _read(fields, name, overrides)
+    given, idle = standard_overrides(overrides), []
+    for key in config.changed_keys():
+        others = dict(override for each, override in given.items() if each != key)
+        with suppress(InputError):  # the config is unreadable without this one
+            if _costs_the_same(model, _read(fields, name, others)[0]):
+                idle.append(f"model.{given[key][0][:80]} changes nothing: the model is the same without it.")
+    return replace(model, warnings=(*model.warnings, *idle))
+
+
+def _read(fields: Mapping[str, Any], name: str, overrides: Mapping[str, object]) -> tuple[Model, Config]:
     outer = Config(fields, name)
     text = next(filter(None, (outer.section(key).fields for key in _TEXT_SECTIONS)), None)
     config = Config(_text_fields(fields, text) if text else fields, name, overrides)
-    model = _read_text_model(config, nested=bool(text))
+    model = replace(read_family(config, nested=bool(text)), mtp_layers=_mtp_layers(config))
     model = _with_towers(model, config, outer.text("model_type"))
     model = with_checkpoint_precision(model, config)
+    model = replace(model, warnings=(*model.warnings, *family_warnings(config, model.family)))
     config.refuse_idle_overrides()
-    return model
+    return model, config
+
+
+def _costs_the_same(one: Model, other: Model) -> bool:
+    compared = (each.name for each in dataclasses.fields(Model) if "warnings" not in each.name)
+    return all(getattr(one, name) == getattr(other, name) for name in compared)
 
 
 def _text_fields(outer: Mapping[str, Any], text: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,37 +68,11 @@ def _text_fields(outer: Mapping[str, Any], text: Mapping[str, Any]) -> dict[str,
     return {**text, **inherited}
 
 
-def _read_text_model(config: Config, nested: bool) -> Model:
-    family = config.text("model_type").lower().removesuffix("_text")
-    if family in REFUSALS:
-        raise config.error(f"{family} cannot be estimated: {REFUSALS[family]}. Choose another model.")
-    if family not in READERS:
-        if config.overridden("model_type"):
-            raise unknown_name("model.model_type", family, READERS)
-        return unknown_family(config)
-    config.defaults = defaults(family, nested)
-    model = READERS[family](config)
-    return replace(
-        model,
-        family=family,
-        usually_unquantised=USUALLY_UNQUANTISED.get(family, {}),
-        usual_fp8_block=USUAL_FP8_BLOCK.get(family, 0),
-        warnings=model.warnings + _doubts(config, family),
-    )
-
-
-def _doubts(config: Config, family: str) -> tuple[str, ...]:
-    """Signs that a config only borrows the name of its family."""
-    doubts = []
-    unread = [key for key in _STRUCTURAL_KEYS if config.fields.get(key) and not config.was_read(key)]
-    if unread and not config.overridden("num_hidden_layers"):
-        doubts.append(f"{unread[0]} is ignored, as no layer of this {family} model uses it.")
-    classes = config.items("architectures", str)
-    if classes and not re.search(LANGUAGE_MODEL_CLASS, " ".join(classes)):
-        doubts.append(
-            f"{classes[0][:60]} is counted as a text generator, with a head over the whole vocabulary."
-        )
-    return tuple(doubts)
+def _mtp_layers(config: Config) -> int | None:
+    key = "num_nextn_predict_layers"
+    if not config.overridden(key) and not config.flag("use_mtp", True):
+        return 0
+    return None if config.get(key) is None else config.optional_count(key)
 
 
 def _with_towers(model: Model, config: Config, wrapper: str) -> Model:
@@ -95,9 +80,18 @@ def _with_towers(model: Model, config: Config, wrapper: str) -> Model:
     if "vision" in uncounted and wrapper in TOWERS:
         vision = config.section("vision_config")
         vision.defaults = defaults(f"{wrapper} vision", nested=True)
-        model = replace(
-            model, tower_parameters=TOWERS[wrapper](vision, model.width), encoder=encoder_of(wrapper, vision)
-        )
+        encoder = encoder_of(wrapper, vision, model.width)
+        model = replace(model, tower_parameters=encoder.parameters, encoder=encoder)
         uncounted.remove("vision")
-    warnings = (f"the {tower} tower is not counted: its weights need memory too." for tower in uncounted)
-    return replace(model, warnings=(*model.warnings, *warnings))
+    if "audio" in uncounted and wrapper in AUDIO_TOWERS:
+        audio = config.section("audio_config")
+        audio.defaults = defaults(f"{wrapper} audio", nested=True)
+        parameters = model.tower_parameters + AUDIO_TOWERS[wrapper](audio, model.width)
+        model = replace(model, tower_parameters=parameters)
+        uncounted.remove("audio")
+    warnings = tuple(
+        f"the {tower} tower is not counted, and its weights need memory too; a hub id or a checkpoint folder "
+        "gives their size."
+        for tower in uncounted
+    )
+    return replace(model, warnings=model.warnings + warnings, tower_warnings=warnings)

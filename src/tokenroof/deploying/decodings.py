@@ -24,6 +24,12 @@ def decoding_of(scenario: Scenario, model: Model, draft_of: Callable[[str], Mode
         raise InputError("speculation drafts for a model that decodes in order, not by diffusion; drop one.")
     if method == "draft" and not scenario.draft_model:
         raise InputError("speculation draft needs a smaller model; add --draft-model NAME.")
+    if method == "mtp" and model.mtp_layers == 0:
+        raise InputError(
+            f"{model.name} has no multi-token-prediction head, so it cannot use --speculation mtp; use "
+            "--draft-model or --speculation ngram, or add a head with "
+            "--set model.num_nextn_predict_layers=1."
+        )
     assert method
     tokens, acceptance = _USUAL_DRAFTS[method]
     return Speculation(
@@ -52,7 +58,7 @@ def decoding_warnings(scenario: Scenario, model: Model, decoding: Decoding) -> I
             yield f"{decoding.draft.name} has another vocabulary, which most engines cannot draft from."
         if scenario.draft_model and decoding.method != "draft":
             yield f"--draft-model is not used, since {decoding.method} drafts."
-        if decoding.method == "mtp":
+        if decoding.method == "mtp" and model.mtp_layers != 1:
             yield "The model is taken to have a prediction head of one layer, as DeepSeek-V3 has."
     if isinstance(decoding, Diffusion):
         yield "Diffusion can lose quality with a cache or more tokens a step; quality is not modelled."

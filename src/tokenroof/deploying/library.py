@@ -9,6 +9,7 @@ from tokenroof.architectures.dtypes import stated
 from tokenroof.architectures.loading import load_model
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.precision import with_weight_dtype
+from tokenroof.architectures.quantisation.checkpoints import refuse_unknown_size
 from tokenroof.architectures.transforms.attention import with_attention
 from tokenroof.architectures.transforms.drafting import prediction_head
 from tokenroof.architectures.transforms.images import with_images
@@ -38,6 +39,7 @@ class Library:
         model = self._once(f"model {name} {overrides}", lambda: load_model(name, overrides))
         if stated(dtype):
             model = self.transformed(model, with_weight_dtype, dtype)
+        refuse_unknown_size(model)
         if scenario.attention:
             model = self.transformed(model, with_attention, scenario.attention)
         if scenario.image_tokens:

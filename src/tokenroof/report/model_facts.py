@@ -34,9 +34,12 @@ def facts(model: ModelFacts) -> dict[str, list[str]]:
         cache.append(f"and up to {format_bytes(bounded)} a sequence of windows and recurrent state")
     context = model.max_context_tokens
     shape = f"{counted(model.layers, 'layer')} of width {model.hidden_size:,}"
+    weights = [f"{format_bytes(model.weights_bytes)} in {model.weight_dtype}"]
+    if stored := model.checkpoint_bytes:
+        weights.append(f"from the checkpoint's tensors, which take {format_bytes(stored)} on disk")
     return {
         "Parameters": [parameters, towers] if model.tower_parameters else [parameters],
-        "Weights": [f"{format_bytes(model.weights_bytes)} in {model.weight_dtype}"],
+        "Weights": weights,
         "KV cache": cache,
         "Context": [f"up to {counted(context, 'token')}" if context else UNKNOWN],
         "Shape": [f"{shape}; a vocabulary of {model.vocabulary_tokens:,}"],

@@ -31,6 +31,8 @@ class ModelFacts(Result):
     max_context_tokens: int | None
     weight_dtype: str
     weights_bytes: int  # with scales and towers
+    # Of all its tensors, even those that no engine loads. None if `weights_bytes` comes from the config.
+    checkpoint_bytes: int | None
     kv_dtype: str
     kv_elements_per_token: int  # of the layers whose cache grows without bound
     kv_bytes_per_token: float  # likewise, with any indexer keys
@@ -71,6 +73,7 @@ def _facts(model: Model) -> ModelFacts:
         max_context_tokens=model.max_context,
         weight_dtype=model.weight_dtype,
         weights_bytes=round(whole.weights + whole.experts),
+        checkpoint_bytes=model.checkpoint_bytes,
         kv_dtype=kv_dtype.name,
         kv_elements_per_token=model.kv_elements_per_token,
         kv_bytes_per_token=float(whole.growing_per_token),

@@ -1,4 +1,4 @@
-"""Parameters of the vision encoders and their projectors, to 0.1%: biases and norms are left out."""
+"""Parameters of vision and audio encoders with their projectors, to 0.1%: without biases and norms."""
 
 from collections.abc import Callable
 
@@ -75,6 +75,14 @@ def _moon_vit(vision: Config, text_width: int) -> int:
     return _encoder(vision) + positions + _merger(4 * vision.width, text_width)
 
 
+def _gemma4_audio(audio: Config, text_width: int) -> int:
+    """A Conformer layer: two FFNs of four times its width, five attention matrices, a gated convolution."""
+    width, outputs = audio.width, audio.count("output_proj_dims", 1536)
+    layer = width * ((2 * 2 * 4 + 5 + 3) * width + audio.count("conv_kernel_size", 5))
+    return audio.layers * layer + width * (width + outputs) + outputs * text_width
+
+
+AUDIO_TOWERS: dict[str, Callable[[Config, int], int]] = {"gemma4": _gemma4_audio}
 TOWERS: dict[str, Callable[[Config, int], int]] = {
     "gemma3": _siglip,
     "gemma4": _gemma4,
@@ -96,8 +104,9 @@ TOWERS: dict[str, Callable[[Config, int], int]] = {
 _PATCHES_PER_TOKEN = {"gemma3": 16, "gemma4": 9, "llava": 1, "llava_next": 1, "paligemma": 1}
 
 
-def encoder_of(wrapper: str, vision: Config) -> Encoder:
+def encoder_of(wrapper: str, vision: Config, text_width: int) -> Encoder:
     return Encoder(
+        parameters=TOWERS[wrapper](vision, text_width),
         width=vision.count("embed_dim") if wrapper == "qwen2_vl" else vision.width,
         # Qwen2.5-VL attends within small windows in seven of eight layers.
         global_layers=vision.layers // 8 if wrapper == "qwen2_5_vl" else vision.layers,

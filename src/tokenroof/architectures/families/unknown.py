@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from tokenroof.architectures.config import Config
+from tokenroof.architectures.families.unused_keys import STRUCTURES, listed
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.parts.decoder import decoder
 from tokenroof.architectures.parts.traits import llama_traits
@@ -11,26 +12,17 @@ from tokenroof.architectures.parts.windows import sliding_reaches
 
 LANGUAGE_MODEL_CLASS = r"CausalLM|LMHead|ConditionalGeneration|ModelLM"
 _ENCODER_TYPE = r"bert|electra|^(m?t5|bart|whisper|vit|clip|siglip|resnet|dino|wav2vec)"
-_STRUCTURES = {
-    "experts": r"expert|moe",
-    "a recurrent state": r"mamba|ssm|state_size|conv_|_conv"
-    r"|linear_(att|num|key|value)|lru|rwkv|recurren|lightning",
-    "a compressed cache": r"lora_rank|latent|compress_|^index_|sparse|kv_shar|shared_kv|cla_",
-    "layers that differ": r"per_layer|block_(config|type)|layers_block|hybrid|pattern|cross_att|_layers$"
-    r"|layer_(ind|idx|ids|freq)|(attn|attention)_type|interval|every_n|loop|ut_steps|altup"
-    r"|_cycles|codebook",
-    "attention of another shape": r"multi_query|kv_channels|query_groups|attention_groups"
-    r"|v_head_dim|^attn_config|^swa_|^window_size"
-    r"|attention_(chunk|window)|(attn|attention|output)_gate|gated_att",
-    "diffusion or masked decoding": r"mask_token_id|diffusion",
-}
 _HARMLESS = r"^(num_hidden|n|num|max_window|num_nextn_predict)_layers$|^mtp_"
 _UNGATED = r"relu|^gelu(_new|_fast)?$|xielu"
 
 
 def unknown_family(config: Config) -> Model:
     family = config.text("model_type")
-    _refuse_other_structures(config, family)
+    classes = config.items("architectures", str)
+    if classes and not re.search(LANGUAGE_MODEL_CLASS, " ".join(classes)):
+        raise config.error(
+            f"{classes[0][:60]} is not a causal language model; choose one that generates text."
+        )
     activation = config.text("hidden_act") or config.text("activation_function")
     gated = not re.search(_UNGATED, activation)
     traits = llama_traits(config)
@@ -50,7 +42,8 @@ def _subject(family: str) -> str:
     return f"model_type {family[:60]!r} is an unknown family" if family else "the config names no model_type"
 
 
-def _refuse_other_structures(config: Config, family: str) -> None:
+def refuse_encoders(config: Config) -> None:
+    family = config.text("model_type")
     if (
         config.flag("is_encoder_decoder")
         or re.search(_ENCODER_TYPE, family)
@@ -60,15 +53,15 @@ def _refuse_other_structures(config: Config, family: str) -> None:
             f"{family[:60] or 'this'} is an encoder or encoder-decoder model; "
             "choose a decoder-only language model."
         )
+
+
+def other_structure(config: Config) -> str | None:
+    """What shows that the model is not a plain transformer."""
     stated = [key for key, value in config.fields.items() if value and not re.search(_HARMLESS, key)]
-    for structure, pattern in _STRUCTURES.items():
-        if keys := [key[:40] for key in stated if re.search(pattern, key)]:
-            raise config.error(
-                f"{_subject(family)}, and its keys ({', '.join(keys[:3])}) show {structure}, which would be "
-                "miscounted; if it is built like a known family, name that with --set model.model_type=NAME."
+    for structure, pattern in STRUCTURES.items():
+        if keys := [key for key in stated if re.search(pattern, key)]:
+            return (
+                f"{_subject(config.text('model_type'))}, and its keys ({listed(keys, 3)}) show {structure}, "
+                "which would be miscounted"
             )
-    classes = config.items("architectures", str)
-    if classes and not re.search(LANGUAGE_MODEL_CLASS, " ".join(classes)):
-        raise config.error(
-            f"{classes[0][:60]} is not a causal language model; choose one that generates text."
-        )
+    return None

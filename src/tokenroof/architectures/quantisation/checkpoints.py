@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import replace
 
-from tokenroof.architectures.blocks import Experts
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.dtypes import BF16, FLOAT_SPELLINGS, FP32, spelling
 from tokenroof.architectures.model import Model
-from tokenroof.architectures.quantisation.layout import excluding, retyped
-from tokenroof.architectures.quantisation.methods import METHODS, exclusions
+from tokenroof.architectures.quantisation.layout import excluding, linear_layout, retyped
+from tokenroof.architectures.quantisation.methods import METHODS, Scheme, exclusions, stated_integers
+from tokenroof.errors import InputError
 
 _MEND = "--weight-dtype names another precision."
 
@@ -19,20 +19,35 @@ def with_checkpoint_precision(model: Model, config: Config) -> Model:
     if config.overridden("dtype") and dtype is None:
         raise config.invalid("dtype", "bfloat16, float16 or float32; --weight-dtype quantises")
     if dtype is None or (dtype == FP32 and not config.overridden("dtype")):
-        model = _warned(
-            model, f"the config says {stated[:40]}, and is counted in bf16 as engines serve it; {_MEND}"
-        )
+        model = served_in_16_bits(model, f"the config says {stated[:40]}")
         dtype = BF16
     model = replace(model, dtype=dtype, weight_dtype=dtype.name)
     section = config.section("quantization_config")
     method = _method(section)
     if method in METHODS:
-        return _quantised(model, section, method)
-    if method:
+        return _quantised(model, section, method, METHODS[method](section))
+    if method and (integers := stated_integers(section)):
         model = _warned(
-            model, f"quant_method {method[:40]!r} is unknown, so weights count as 16-bit; {_MEND}"
+            replace(model, unknown_method=method),
+            f"quant_method {method[:40]!r} is unknown, so it is estimated as weight-only {integers.name}, "
+            "from the bit width and group size that the config states.",
         )
+        return _quantised(model, section, method, Scheme(linear_layout(integers)))
+    model = replace(model, unknown_method=method or None)
     return model if dtype == BF16 else retyped(model, lambda _layer, _matrix: None)
+
+
+def served_in_16_bits(model: Model, finding: str) -> Model:
+    return _warned(model, f"{finding}, and is counted in {model.dtype.name} as engines serve it; {_MEND}")
+
+
+def refuse_unknown_size(model: Model) -> None:
+    if model.unknown_method and not model.checkpoint_bytes and model.weight_dtype == model.dtype.name:
+        raise InputError(
+            f"{model.name}: quant_method {model.unknown_method[:40]!r} is unknown and states no bit width, "
+            "so the size of its weights is unknown; give its hub id or checkpoint folder, or add "
+            "--set model.quantization_config.bits=N."
+        )
 
 
 def _method(section: Config) -> str:
@@ -49,11 +64,10 @@ def _method(section: Config) -> str:
     return next(guesses, "unnamed" if section.fields else "")
 
 
-def _quantised(model: Model, section: Config, method: str) -> Model:
-    scheme = METHODS[method](section)
+def _quantised(model: Model, section: Config, method: str, scheme: Scheme) -> Model:
     layout = excluding(scheme.layout, exclusions(section))
     quantised = retyped(model, layout)
-    name = _commonest_format(quantised)
+    name = commonest_format(quantised)
     if name is None:
         return _warned(quantised, f"its {method} config quantises no weights that are counted; {_MEND}")
     # Quantisers always write this list, so a config without it has been trimmed.
@@ -64,14 +78,12 @@ def _quantised(model: Model, section: Config, method: str) -> Model:
     return replace(quantised, weight_dtype=name, kv_dtype=scheme.kv_dtype)
 
 
-def _commonest_format(model: Model) -> str | None:
+def commonest_format(model: Model) -> str | None:
     parameters: Counter[str] = Counter()
     for block in model.blocks():
         for matrix in block.matrices:
-            if matrix.dtype is not model.dtype:
-                parameters[matrix.dtype.name] += matrix.parameters * (
-                    block.count if isinstance(block, Experts) else 1
-                )
+            if matrix.dtype != model.dtype:
+                parameters[matrix.dtype.name] += matrix.parameters * block.copies
     return max(parameters, key=parameters.__getitem__, default=None)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TypeVar
+from functools import cache
 
 from tokenroof.architectures.blocks import Block, Matrix
 from tokenroof.architectures.dtypes import Dtype
@@ -11,7 +11,6 @@ from tokenroof.architectures.quantisation.modules import Modules, module_path
 
 # The format of a matrix in a layer (None: the embedding or the head), or None to leave it unquantised.
 Layout = Callable[[int | None, Matrix], Dtype | None]
-AnyBlock = TypeVar("AnyBlock", bound=Block)
 
 
 def is_linear(layer: int | None, matrix: Matrix) -> bool:
@@ -33,28 +32,36 @@ def usual_layout(model: Model, dtype: Dtype) -> Layout:
 
 
 def retyped(model: Model, layout: Layout) -> Model:
-    def dtypes(index: int | None, block: Block) -> tuple[Dtype, ...]:
-        return tuple(layout(index, matrix) or model.dtype for matrix in block.matrices)
+    def dtype_of(layer: int | None, matrix: Matrix) -> Dtype:
+        is_tied = model.tied and matrix is model.embedding.matrices[0]
+        return layout(layer, model.head.matrices[-1] if is_tied else matrix) or model.dtype
 
-    built: dict[tuple[int, tuple[tuple[Dtype, ...], ...]], Layer] = {}
+    typed = cache(lambda matrix, dtype: replace(matrix, dtype=dtype, stored_ratio=1.0))
+    return with_matrices(model, lambda layer, matrix: typed(matrix, dtype_of(layer, matrix)))
+
+
+def with_matrices(model: Model, change: Callable[[int | None, Matrix], Matrix]) -> Model:
+    """`change` gives the matrix that takes the place of each. A tied head follows the embedding."""
+
+    def changed(index: int | None, block: Block) -> tuple[Matrix, ...]:
+        return tuple(change(index, matrix) for matrix in block.matrices)
+
+    built: dict[tuple[int, tuple[tuple[Matrix, ...], ...]], Layer] = {}
     layers = []
     for index, layer in enumerate(model.layers):
-        chosen = tuple(dtypes(index, block) for block in layer.blocks)
+        chosen = tuple(changed(index, block) for block in layer.blocks)
         key = id(layer), chosen
         if key not in built:
-            built[key] = replace(layer, blocks=tuple(map(_with_dtypes, layer.blocks, chosen)))
+            blocks = (replace(block, matrices=each) for block, each in zip(layer.blocks, chosen, strict=True))
+            built[key] = replace(layer, blocks=tuple(blocks))
         layers.append(built[key])
-    embedding, head = dtypes(None, model.embedding), dtypes(None, model.head)
+    embedding, head = changed(None, model.embedding), changed(None, model.head)
     if model.tied:
-        embedding = head[-1], *embedding[1:]
+        table = embedding[0]
+        head = *head[:-1], replace(head[-1], dtype=table.dtype, stored_ratio=table.stored_ratio)
     return replace(
         model,
-        embedding=_with_dtypes(model.embedding, embedding),
+        embedding=replace(model.embedding, matrices=embedding),
         layers=tuple(layers),
-        head=_with_dtypes(model.head, head),
+        head=replace(model.head, matrices=head),
     )
-
-
-def _with_dtypes(block: AnyBlock, dtypes: tuple[Dtype, ...]) -> AnyBlock:
-    pairs = zip(block.matrices, dtypes, strict=True)
-    return replace(block, matrices=tuple(replace(matrix, dtype=dtype) for matrix, dtype in pairs))

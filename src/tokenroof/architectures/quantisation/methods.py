@@ -21,6 +21,7 @@ EXCLUSION_KEYS = (
     "modules_to_not_convert",
     "llm_int8_skip_modules",
 )
+BIT_WIDTH_KEYS = ("bits", "nbits", "num_bits", "w_bit", "wbits", "weight_bits")
 _MODELOPT_ALGORITHMS = {
     "FP8": formats.fp8(),
     "FP8_PER_CHANNEL_PER_TOKEN": FP8,
@@ -87,6 +88,51 @@ def _awq_or_gptq(section: Config) -> Scheme:
             (modules, None if skipped else _packed_integers(dynamic.nested(rule, fields), bits, group))
         )
     return Scheme(_by_rules(rules, _packed_integers(section), head=section.flag("lm_head")))
+
+
+def _auto_round(section: Config) -> Scheme:
+    """`extra_config` holds the exceptions, each under a module's name or a regular expression."""
+    usual, extra = _auto_round_dtype(section, section), section.section("extra_config")
+    named, rules = {}, Rules()
+    for name, fields in extra.fields.items():
+        dtype = _auto_round_dtype(extra.nested(name, fields), section)
+        if re.fullmatch(r"[\w.]+", name):
+            named[unwrapped(name)] = dtype
+        else:
+            rules.append((Modules([f"re:.*(?:{name})"]), dtype))
+    blocks = section.get("block_name_to_quantize")
+    listed = blocks.split(",") if isinstance(blocks, str) else blocks if isinstance(blocks, list) else []
+    if listed and all(
+        isinstance(block, str) and block[-1:].isdigit() for block in listed
+    ):  # some layers only
+        rules.append((Modules(listed), usual))
+        usual = None
+    return Scheme(_by_path(named, _by_rules(rules, usual)))
+
+
+def _auto_round_dtype(module: Config, section: Config) -> Dtype | None:
+    bits, group = module.count("bits", section.count("bits")), group_size(section, 128)
+    if bits >= 16:
+        return None
+    if "fp" not in module.text("data_type", section.text("data_type", "int")):
+        return _packed_integers(module, bits, group)
+    group = group_size(module, group)
+    dtype = formats.fp4(group) if bits == 4 else MXFP8 if group == 32 else formats.fp8(group)
+    return with_activations(dtype, module.count("act_bits", section.count("act_bits", 16)))
+
+
+def stated_integers(section: Config) -> Dtype | None:
+    """For a method without a reader: the integers that its section states, if it states any."""
+    if "quant_config" in section.fields:  # HQQ's layout
+        section = section.section("quant_config").section("weight_quant_params")
+    key = next((key for key in BIT_WIDTH_KEYS if section.get(key) is not None), None)
+    if key is None:
+        return None
+    bits = section.ratio(key)
+    if not 1 <= bits <= 16:
+        raise section.invalid(key, "a number from 1 to 16")
+    dtype = formats.integers(round(bits), group_size(section), 16 + round(bits))
+    return replace(dtype, bits=dtype.bits + bits - round(bits))  # ExLlama states a mean, such as 4.25
 
 
 def _bitsandbytes(section: Config) -> Scheme:
@@ -167,11 +213,10 @@ def _modelopt_dtype(section: Config) -> Dtype:
     return _MODELOPT_ALGORITHMS[algorithm]
 
 
-def _by_path(listed: dict[str, Dtype | None], otherwise: Dtype | None = None) -> Layout:
+def _by_path(listed: dict[str, Dtype | None], otherwise: Layout = lambda _layer, _matrix: None) -> Layout:
     def layout(layer: int | None, matrix: Matrix) -> Dtype | None:
-        return next(
-            (listed[run] for run in runs(module_path(layer, matrix.name)) if run in listed), otherwise
-        )
+        found = (listed[run] for run in runs(module_path(layer, matrix.name)) if run in listed)
+        return next(found, otherwise(layer, matrix))
 
     return layout
 
@@ -212,7 +257,8 @@ def _mlx(section: Config) -> Scheme:
         for name, fields in section.fields.items()
         if isinstance(fields, dict) or fields is False
     }
-    return Scheme(_by_path(listed, _mlx_dtype(section)))
+    usual = _mlx_dtype(section)
+    return Scheme(_by_path(listed, lambda _layer, _matrix: usual))
 
 
 def _mlx_dtype(section: Config) -> Dtype:
@@ -223,6 +269,7 @@ def _mlx_dtype(section: Config) -> Dtype:
 
 
 METHODS: dict[str, Callable[[Config], Scheme]] = {
+    "auto_round": _auto_round,
     "awq": _awq_or_gptq,
     "bitsandbytes": _bitsandbytes,
     "compressed_tensors": _compressed_tensors,

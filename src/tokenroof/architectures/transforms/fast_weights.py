@@ -37,7 +37,7 @@ def with_fast_weights(model: Model, chunk_tokens: int, layers: int | None, inner
         # layers, and is also taken for the fast weights themselves.
         head = 2 * model.head.parameters * (place == count - 1)
         fast = FastWeights(
-            matrices=tuple(replace(matrix, dtype=model.dtype) for matrix in ffn.matrices),
+            matrices=tuple(replace(matrix, dtype=model.dtype, stored_ratio=1.0) for matrix in ffn.matrices),
             chunk_tokens=chunk_tokens,
             gradient_flops=2 * (attention.parameters + 3 * ffn.parameters + head),
             attention=attention,

@@ -1,0 +1,108 @@
+"""Chooses the reader of a config, and checks that the config is one that this reader understands."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from tokenroof.architectures.config import Config
+from tokenroof.architectures.families.registry import (
+    READERS,
+    REFUSALS,
+    USUAL_FP8_BLOCK,
+    USUALLY_UNQUANTISED,
+    defaults,
+)
+from tokenroof.architectures.families.unknown import (
+    LANGUAGE_MODEL_CLASS,
+    other_structure,
+    refuse_encoders,
+    unknown_family,
+)
+from tokenroof.architectures.families.unused_keys import listed, shape_keys, unused_keys
+from tokenroof.architectures.model import Model
+from tokenroof.errors import InputError, unknown_name
+
+_SAME_SIZE = 1.01
+
+
+def read_family(config: Config, nested: bool) -> Model:
+    family = _family(config.text("model_type"))
+    if family in REFUSALS:
+        raise config.error(f"{family} cannot be estimated: {REFUSALS[family]}. Choose another model.")
+    if family in READERS:
+        return _read_as(config, family, nested)
+    if config.overridden("model_type"):
+        raise unknown_name("model.model_type", family, READERS)
+    refuse_encoders(config)
+    if fault := other_structure(config):
+        raise config.error(f"{fault}. {_advice(config, nested)}")
+    return unknown_family(config)
+
+
+def family_warnings(config: Config, family: str) -> list[str]:
+    """What the answer leaves out of the config. Every reader must have run."""
+    warnings, unused = [], unused_keys(config, family)
+    if family in READERS and not _is_borrowed(config, family):
+        # With other layers, the keys of a kind of layer that is gone are rightly unused.
+        unused = [] if config.overridden("num_hidden_layers") else shape_keys(unused)
+    if unused:
+        verb = "is" if len(unused) == 1 else "are"
+        warnings.append(f"{listed(unused)} {verb} ignored: tokenroof reads no such key for a {family} model.")
+    classes = config.items("architectures", str)
+    if classes and not re.search(LANGUAGE_MODEL_CLASS, " ".join(classes)):
+        warnings.append(
+            f"{classes[0][:60]} is counted as a text generator, with a head over the whole vocabulary."
+        )
+    return warnings
+
+
+def _family(model_type: str) -> str:
+    return model_type.lower().removesuffix("_text")
+
+
+def _is_borrowed(config: Config, family: str) -> bool:
+    """Whether the user has put this family in the place of the config's own."""
+    return family != _family(str(config.fields.get("model_type")))
+
+
+def _read_as(config: Config, family: str, nested: bool) -> Model:
+    config.defaults = defaults(family, nested)
+    model = READERS[family](config)
+    if _is_borrowed(config, family):
+        _refuse_misreading(config, family)
+    return replace(
+        model,
+        family=family,
+        usually_unquantised=USUALLY_UNQUANTISED.get(family, {}),
+        usual_fp8_block=USUAL_FP8_BLOCK.get(family, 0),
+    )
+
+
+def _refuse_misreading(config: Config, family: str) -> None:
+    faults = []
+    if ignored := shape_keys(unused_keys(config, family)):
+        faults.append(f"ignore {listed(ignored)}")
+    if assumed := sorted(config.assumed_sizes - {"max_position_embeddings"}):
+        faults.append(f"assume its own {listed(assumed)}")
+    if faults:
+        raise config.error(
+            f"it is not built like {family}, which would {' and '.join(faults)}, and so miscount it; "
+            "drop model.model_type, or choose a model of a known family."
+        )
+
+
+def _advice(config: Config, nested: bool) -> str:
+    """A family is offered only if it reads the whole shape, and all the families that do so agree."""
+    models = []
+    for family in READERS:
+        with suppress(InputError):
+            models.append(_read_as(config.with_override("model_type", family), family, nested))
+    sizes = [model.parameters for model in models]
+    caches = {model.kv_elements_per_token for model in models}
+    if len(caches) != 1 or max(sizes) > _SAME_SIZE * min(sizes):
+        return "No known family has the same keys; choose a model of a known family."
+    classes = str(config.fields.get("architectures")).lower()
+    family = max((model.family for model in models), key=lambda name: name.replace("_", "") in classes)
+    return (
+        f"It has the keys of {family}; if it is built like that family, add --set model.model_type={family}."
+    )

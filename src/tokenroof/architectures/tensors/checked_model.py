@@ -1,0 +1,72 @@
+"""A checkpoint's model: read from its config, checked against its tensors, and weighed by them."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from tokenroof.architectures.config import standard_overrides
+from tokenroof.architectures.model import Model
+from tokenroof.architectures.reading import read_model
+from tokenroof.architectures.tensors.checkpoint import Checkpoint
+from tokenroof.architectures.tensors.inventory import take_inventory
+from tokenroof.architectures.tensors.matching import matrices, packed_widths, pairs
+from tokenroof.architectures.tensors.miscounts import miscount
+from tokenroof.architectures.tensors.weights import with_stored_towers, with_stored_weights
+from tokenroof.errors import InputError
+
+
+def checked_model(checkpoint: Checkpoint, name: str, overrides: Mapping[str, object]) -> Model:
+    """Overrides may correct a config that is wrong about its tensors, or describe another model."""
+    model = read_model(checkpoint.fields, name, overrides)
+    model = replace(model, warnings=model.warnings + checkpoint.warnings)
+    if not checkpoint.tensors:
+        return model
+    given = standard_overrides(overrides)
+    family = dict(override for key, override in given.items() if key == "model_type")
+    if len(given) > len(family):
+        with suppress(InputError):
+            stated = read_model(checkpoint.fields, name, family)
+            if _weights(model) != _weights(stated):
+                return _reshaped(model, stated, _weighed(stated, checkpoint, trusts_mtp=True))
+    return _weighed(model, checkpoint, trusts_mtp="num_nextn_predict_layers" in given)
+
+
+def _weighed(model: Model, checkpoint: Checkpoint, trusts_mtp: bool) -> Model:
+    inventory, widths = take_inventory(checkpoint.tensors, model), packed_widths(model, checkpoint.fields)
+    paired = pairs(model, inventory.text, widths)
+    if fault := miscount(paired):
+        raise InputError(f"{model.name}: {fault}")
+    return replace(
+        with_stored_towers(with_stored_weights(model, inventory, paired), inventory, widths),
+        checkpoint_bytes=sum(tensor.bytes * tensor.copies for tensor in checkpoint.tensors),
+        # A head that the config states may be in a file that the index leaves out, or nowhere.
+        mtp_layers=model.mtp_layers if inventory.has_mtp or trusts_mtp or not model.mtp_layers else None,
+    )
+
+
+def _weights(model: Model) -> tuple[object, ...]:
+    held = [(layer, matrix, block.copies) for layer, block, matrix in matrices(model)]
+    return held, model.parameters, model.tower_parameters
+
+
+def _reshaped(model: Model, stated: Model, weighed: Model) -> Model:
+    """Its bytes come from its config. It keeps the checkpoint's towers, unless they were reshaped too."""
+    if weighed.weight_dtype != stated.weight_dtype == model.weight_dtype:
+        warning = (
+            f"The checkpoint's tensors are {weighed.weight_dtype}, but with --set the weights count as "
+            f"{model.weight_dtype}, as the config says; add --weight-dtype."
+        )
+        model = replace(
+            model,
+            warnings=(*model.warnings, warning),
+            precision_warnings=(*model.precision_warnings, warning),
+        )
+    if model.tower_warnings != stated.tower_warnings or (model.encoder is None) != (stated.encoder is None):
+        return model
+    return replace(
+        model,
+        tower_parameters=max(weighed.tower_parameters + model.tower_parameters - stated.tower_parameters, 0),
+        tower_ratio=weighed.tower_ratio if model.dtype == stated.dtype else 1.0,
+        warnings=tuple(warning for warning in model.warnings if warning not in model.tower_warnings),
+        tower_warnings=(),
+    )
