@@ -126,13 +126,13 @@ class _Probe:
         memory, compute = _memory_and_compute(priced)
         seconds = total(stages)
         capped, _ = draw(self.deployment, seconds, seconds, memory, compute)
-        return Activity(
-            capped,
-            stages[self.slowest] * capped / seconds,
-            memory,
-            compute,
-            total(task.added_joules for task in priced.tasks),
-        )
+        added_joules = total(task.added_joules for task in priced.tasks)
+        if len(stages) == 1:
+            return Activity(capped, capped, memory, compute, added_joules)
+        # A cap limits a device's mean power, and a stage rests while the others work. So it limits how often
+        # microbatches pass a stage, and does not slow one that is alone in the pipeline.
+        slowest = np.maximum(stages[self.slowest], capped / len(stages) * (capped > seconds))
+        return Activity(seconds, slowest, memory, compute, added_joules)
 
     def of_all(self, given: Given) -> Activity:
         return summed(self.of(model, given) for model in self.models)
@@ -192,7 +192,7 @@ def terms_of(deployment: Deployment, reads: Reads, typical: Batch) -> Terms:
     )
     if deployment.decoding != PLAIN:
         return _in_rounds(terms, probe, typical)
-    if not deployment.power_cap:
+    if not deployment.power_cap or deployment.sharding.pp > 1:
         return terms
     by_size = dict.fromkeys((TOKENS, LOGITS, SEQUENCES), sizes)
     decodes = probe.cost(by_size | {POOLED_TOKENS: sizes * ranks, ANY_DECODE: 1.0})
