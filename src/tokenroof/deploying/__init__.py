@@ -5,9 +5,8 @@ from tokenroof.deploying.choosing import (
     Candidate,
     candidates,
     first_where,
-    is_compact,
-    nearest,
     pinned,
+    smallest_for,
 )
 from tokenroof.deploying.deployments import assumes_fp8_cache, deployment_of, keeps_prefix_apart
 from tokenroof.deploying.library import Library
@@ -21,9 +20,8 @@ __all__ = [
     "candidates",
     "deployment_of",
     "first_where",
-    "is_compact",
     "keeps_prefix_apart",
-    "nearest",
     "pinned",
     "site_of",
+    "smallest_for",
 ]

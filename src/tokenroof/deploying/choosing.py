@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tokenroof.arrays import Values
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.memory import MemoryBudget, memory_budget
@@ -40,7 +42,7 @@ def candidates(
             yield Candidate(memory_budget(replace(deployment, memory_utilization=raised)), (warning,))
 
 
-def is_compact(deployment: Deployment) -> bool:
+def _is_compact(deployment: Deployment) -> bool:
     """Whether it is one stage on no more devices than people commonly join by tensor parallelism."""
     scale_up = deployment.device.scale_up
     return deployment.sharding.pp == 1 and deployment.sharding.tp <= max(
@@ -49,7 +51,10 @@ def is_compact(deployment: Deployment) -> bool:
 
 
 def _by_size(deployment: Deployment, may_pipeline: bool) -> Iterator[Sharding]:
-    """The compact shardings first, since a pipeline is slower; and then the rest by their devices."""
+    """The compact shardings first, since a pipeline is slower; and then the rest by their devices.
+
+    The count of devices never falls, so more load never gets fewer of them.
+    """
     model, device, sharding = deployment.model, deployment.device, deployment.sharding
     sizes = possible_tp(model, device, sharding)
     if not sizes:
@@ -57,9 +62,38 @@ def _by_size(deployment: Deployment, may_pipeline: bool) -> Iterator[Sharding]:
     depths = {min(pp, len(model.layers)) for pp in _PIPELINE_DEPTHS} if may_pipeline else {sharding.pp}
     shardings = (replace(sharding, tp=tp, pp=pp) for tp in sizes for pp in depths)
     joined = (each for each in shardings if each.devices <= most_devices(device))
-    yield from sorted(
-        joined, key=lambda each: (not is_compact(replace(deployment, sharding=each)), each.devices, each.pp)
+    ranked = (
+        (not _is_compact(replace(deployment, sharding=each)), each.devices, each.pp, each) for each in joined
     )
+    most = 0
+    for _, devices, _, each in sorted(ranked, key=lambda entry: entry[:3]):
+        if devices >= most:
+            most = devices
+            yield each
+
+
+def smallest_for(
+    options: Iterable[Candidate], longest: Values, requests: Values, typical: Values
+) -> Iterator[tuple[Candidate, Values]]:
+    """Candidates, each with the workloads that take it. The first that names a workload is its choice.
+
+    That is the first which holds a request of the `longest` context, and all `requests` of the `typical`
+    one. If none does, it is the one that holds the most. If none holds even one, it best shows why not.
+    """
+    tried: list[Candidate] = []
+    most: Values = 0.0
+    roomiest: Values = -1
+    for place, candidate in enumerate(options):
+        memory, deployment = candidate.memory, candidate.memory.deployment
+        wanted = np.minimum(requests, (deployment.max_sequences or np.inf) * deployment.sharding.ranks)
+        held = np.maximum(memory.sequences(typical), 1.0) * (memory.sequences_per_rank(longest) >= 1)
+        yield candidate, held >= wanted
+        roomiest, most = np.where(held > most, place, roomiest), np.maximum(held, most)
+        tried.append(candidate)
+    for place, candidate in enumerate(tried):
+        warning = f"tp is not given: {candidate.memory.deployment.sharding} holds the most requests."
+        yield replace(candidate, warnings=(warning,)), roomiest == place
+    yield _nearest(tried), True
 
 
 def first_where(
@@ -71,10 +105,10 @@ def first_where(
         if holds(candidate.memory):
             return candidate, True
         tried.append(candidate)
-    return nearest(tried), False
+    return _nearest(tried), False
 
 
-def nearest(tried: Sequence[Candidate]) -> Candidate:
+def _nearest(tried: Sequence[Candidate]) -> Candidate:
     """Of candidates that all fail, the first that holds the weights, or else the largest."""
     return next((each for each in tried if each.memory.holds_weights), tried[-1])
 

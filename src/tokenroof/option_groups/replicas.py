@@ -34,6 +34,7 @@ _ENGINE_ALIASES = {
 _SPECULATIONS = ("draft", "mtp", "ngram", "none")
 _SPECULATION_ALIASES = {"draft-model": "draft", "draft_model": "draft", "n-gram": "ngram"}
 _DIFFUSIONS = ("uncached", "prefix-cache", "dual-cache", "none")
+_API_TOKENS = ("input", "cached", "output")
 Devices = count(1, MOST_DEVICES)
 
 
@@ -97,13 +98,17 @@ class DeploymentOptions(DecodingOptions, ModelOptions):
     cp: Annotated[int, Devices] = option(1, "Shards of the KV cache by position, within the tp devices.")
     kv_dtype: Text = option(None, "bf16, fp8... Default: the checkpoint's.")
     max_num_seqs: Annotated[int | None, count(1, MOST_REQUESTS)] = option(
-        None, "Most sequences in a batch. Default: the engine's, raised to the concurrency."
+        None,
+        "Most sequences in a batch, which is for each rank under --dp-attention. Default: the engine's, "
+        "raised to the concurrency.",
     )
     max_num_batched_tokens: Annotated[int | None, count(1, MOST_TOKENS)] = option(
-        None, "Most tokens in a step. Default: the engine's."
+        None, "Most tokens in a step, likewise for each rank. Default: the engine's."
     )
     max_model_len: Annotated[int | None, count(2, 2 * MOST_TOKENS)] = option(
-        None, "Longest context that must fit. Default: input plus output."
+        None,
+        "Longest context that must fit. Default: input plus output; simulate and plan reject what passes the "
+        "model's own limit.",
     )
     gpu_memory_utilization: Annotated[float | None, SHARE] = option(
         None, "Share of device memory that the engine may use. Default: the engine's."
@@ -150,10 +155,13 @@ class PriceOptions(Options):
         None, "An API's price, to find the utilization at which serving beats it."
     )
     api_usd_per_million_output_tokens: Annotated[float | None, amount(1e5, 0)] = option(None, "Likewise.")
+    api_usd_per_million_cached_tokens: Annotated[float | None, amount(1e5, 0)] = option(
+        None, "The API's price for prompt tokens that hit its cache. A cached workload needs it."
+    )
 
     @property
     def has_api_price(self) -> bool:
-        return (self.api_usd_per_million_input_tokens, self.api_usd_per_million_output_tokens) != (None, None)
+        return any(getattr(self, f"api_usd_per_million_{kind}_tokens") is not None for kind in _API_TOKENS)
 
 
 class GridOptions(Options):

@@ -12,6 +12,8 @@ from tokenroof.settings import ReplicaSettings, Settings
 from tokenroof.steady.remedies import Remedy
 from tokenroof.units import format_bytes
 
+NO_REMEDY = "no change of one or two options makes it fit; try a smaller model or a shorter context"
+
 
 class Sharded(Protocol):
     @property
@@ -103,13 +105,16 @@ def settings_lines(settings: Settings, width: int) -> Lines:
 
 def remedy_lines(remedies: Sequence[Remedy], width: int) -> Lines:
     if not remedies:
-        return labelled("Remedy", "no single change makes it fit; try two at once", width=width)
+        return labelled("Remedy", NO_REMEDY, width=width)
     return labelled("Remedies", "any one of these makes it fit:", *map(as_flag, remedies), width=width)
 
 
 def as_flag(remedy: Remedy) -> str:
-    flag = spelt(remedy.option)
-    return flag if remedy.value is True else f"{flag} {shlex.quote(str(remedy.value))}"
+    changes = {**remedy.also, remedy.option: remedy.value}
+    return " ".join(
+        spelt(option) if value is True else f"{spelt(option)} {shlex.quote(str(value))}"
+        for option, value in changes.items()
+    )
 
 
 def carbon_texts(

@@ -21,6 +21,9 @@ LIMITS = {
     "communication": "communication between devices",
     "overhead": "overhead: launches, the host and waiting",
     "power": "the power cap",
+    "kv_capacity": "KV capacity: it holds too few requests",
+    "max_num_seqs": "--max-num-seqs: it admits too few requests",
+    "max_num_batched_tokens": "--max-num-batched-tokens: its steps are too small",
 }
 _ANSWER_WIDTH = 15
 

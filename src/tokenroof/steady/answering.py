@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, takewhile, tee
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -24,15 +24,15 @@ from tokenroof.deploying import (
     Library,
     candidates,
     deployment_of,
-    is_compact,
     keeps_prefix_apart,
-    nearest,
     site_of,
+    smallest_for,
 )
 from tokenroof.errors import InputError
 from tokenroof.options import CACHED_PAST_PROMPT, EMPTY_PROMPT, IMAGES_PAST_PROMPT
 from tokenroof.scenario import Scenario
-from tokenroof.steady.figures import BOTTLENECKS, band_figures, bottleneck, price_figures, speed_figures
+from tokenroof.steady.bottlenecks import bottleneck
+from tokenroof.steady.figures import BOTTLENECKS, api_cautions, band_figures, price_figures, speed_figures
 from tokenroof.steady.modes import MODES, Lengths, Run, admissible
 
 # Points priced at once: enough to hide Python's cost, few enough that the arrays stay in the CPU's cache.
@@ -126,34 +126,32 @@ def _answer(scenario: Scenario, points: Points, library: Library) -> Iterator[An
             open_rows[rows] = False
             yield Unanswered(rows, reason)
 
-    tried = []
-    for candidate, holds in _matches(scenario, points, options):
-        tried.append(candidate)
-        fitting = np.flatnonzero(open_rows & holds)
-        open_rows[fitting] = False
+    context = scenario.max_model_len or points.input_tokens + points.output_tokens
+    for candidate, chosen in _choices(scenario, points, options, context):
+        if not (rows := np.flatnonzero(open_rows & chosen)).size:
+            continue
+        memory = candidate.memory
+        fitting = np.flatnonzero(open_rows & chosen & (memory.sequences_per_rank(context) >= 1))
         for start in range(0, fitting.size, _CHUNK):
             yield _answered(scenario, points, fitting[start : start + _CHUNK], candidate, site, library)
+        if fitting.size < rows.size:
+            yield Unanswered(np.setdiff1d(rows, fitting, assume_unique=True), _why_not(memory), memory)
+        open_rows[rows] = False
         if not open_rows.any():
             return
-    memory = (nearest(tried) if scenario.tp is None else tried[-1]).memory
-    yield Unanswered(np.flatnonzero(open_rows), _why_not(memory), memory)
 
 
-def _matches(
-    scenario: Scenario, points: Points, options: Iterator[Candidate]
+def _choices(
+    scenario: Scenario, points: Points, options: Iterator[Candidate], context: Values
 ) -> Iterator[tuple[Candidate, Values]]:
-    """Candidates in order of preference, each with the rows that it will do for.
-
-    Where tp is open, a compact sharding that holds all of a row's requests goes first.
-    """
-    context = scenario.max_model_len or points.input_tokens + points.output_tokens
+    """Candidates in order of preference, each with the rows that take it. The last takes the rest."""
     if scenario.tp is None:
-        options, again = tee(options)
         wanted = np.nan_to_num(points.concurrency, nan=1.0) if scenario.mode != "offline" else 1.0
-        for candidate in takewhile(lambda each: is_compact(each.memory.deployment), again):
-            yield candidate, candidate.memory.sequences(context) >= wanted
+        yield from smallest_for(options, context, wanted, context)
+        return
     for candidate in options:
         yield candidate, candidate.memory.sequences_per_rank(context) >= 1
+    yield candidate, True
 
 
 def _answered(
@@ -166,17 +164,15 @@ def _answered(
     figures = speed_figures(run, lengths, deployment.sharding.devices)
     figures |= band_figures(figures, band_factors(scenario, deployment, library))
     figures |= price_figures(run, lengths, figures["power_w_per_device"], deployment, site, scenario)
-    cautions = _cautions(memory, chunk, concurrency, run)
-    if scenario.has_api_price:
-        never = np.isnan(figures["break_even_utilization"]) & ~np.isnan(figures["usd_per_request"])
-        cautions["Break-even is never reached: the API is cheaper at any utilization."] = never
+    cautions = _cautions(memory, chunk, concurrency, run) | api_cautions(scenario, lengths, figures)
+    limit = bottleneck(scenario, memory, lengths, chunk.concurrency, run)
     warnings = (
         *candidate.warnings,
         *speed_warnings(scenario, deployment, library),
         *price_warnings(scenario, deployment, site),
     )
     return Answered(
-        rows, memory, scenario.mode, lengths, concurrency, run, figures, bottleneck(run), warnings, cautions
+        rows, memory, scenario.mode, lengths, concurrency, run, figures, limit, warnings, cautions
     )
 
 

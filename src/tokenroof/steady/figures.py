@@ -12,7 +12,7 @@ from tokenroof.cost.rounds import Limits
 from tokenroof.scenario import Scenario
 from tokenroof.steady.modes import Lengths, Run
 
-BOTTLENECKS = Limits._fields
+BOTTLENECKS = (*Limits._fields, "kv_capacity", "max_num_seqs", "max_num_batched_tokens")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,10 +110,9 @@ def price_figures(
     grams = operational + embodied
 
     break_even = np.nan
-    api_in, api_out = scenario.api_usd_per_million_input_tokens, scenario.api_usd_per_million_output_tokens
     if scenario.has_api_price:
-        api_per_request = (api_in or 0.0) / per_million_in + (api_out or 0.0) / per_million_out
-        break_even = site.break_even_utilization(api_per_request * requests_per_device_hour, watts, idle)
+        api_usd_per_hour = _api_usd_per_request(scenario, lengths) * requests_per_device_hour
+        break_even = site.break_even_utilization(api_usd_per_hour, watts, idle)
     return {
         "usd_per_hour": hourly * devices,
         "usd_per_million_output_tokens": usd * per_million_out,
@@ -132,12 +131,31 @@ def price_figures(
     }
 
 
-def bottleneck(run: Run) -> Values:
-    """The index in BOTTLENECKS of what limits the most time over the whole run."""
-    first, second = run.phases
-    worst: Values = 0
-    most: Values = 0.0
-    for index, (one, other) in enumerate(zip(first.spent.limits, second.spent.limits, strict=True)):
-        seconds = first.rounds * one + second.rounds * other
-        worst, most = np.where(seconds > most, index, worst), np.maximum(seconds, most)
-    return worst
+def _api_usd_per_request(scenario: Scenario, lengths: Lengths) -> Values:
+    """NaN where tokens are cached and their price is not given, since it is often a tenth of the others'."""
+    cached_price = scenario.api_usd_per_million_cached_tokens
+    cached = lengths.cached_tokens * (np.nan if cached_price is None else cached_price)
+    return 1e-6 * (
+        (lengths.input_tokens - lengths.cached_tokens) * (scenario.api_usd_per_million_input_tokens or 0.0)
+        + np.where(lengths.cached_tokens > 0, cached, 0.0)
+        + lengths.output_tokens * (scenario.api_usd_per_million_output_tokens or 0.0)
+    )
+
+
+def api_cautions(scenario: Scenario, lengths: Lengths, figures: dict[str, Values]) -> dict[str, Values]:
+    """Each with the rows that it holds for."""
+    if not scenario.has_api_price:
+        return {}
+    unpriced = (lengths.cached_tokens > 0) & (scenario.api_usd_per_million_cached_tokens is None)
+    never = np.isnan(figures["break_even_utilization"]) & ~np.isnan(figures["usd_per_request"]) & ~unpriced
+    cautions = {
+        "There is no break-even with the API, since it has its own price for cached tokens; give "
+        "--api-usd-per-million-cached-tokens.": unpriced,
+        "Break-even is never reached: the API is cheaper at any utilization.": never,
+    }
+    for kind in ("input", "output"):
+        if getattr(scenario, f"api_usd_per_million_{kind}_tokens") is None:
+            cautions[f"The API's {kind} tokens count as free; give --api-usd-per-million-{kind}-tokens."] = (
+                True
+            )
+    return cautions

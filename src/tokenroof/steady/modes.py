@@ -191,6 +191,13 @@ def closed_loop(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> 
     return replace(run, ttft=ttft, ttft_p50=steady_ttft, tpot=tpot, requests_per_s=rate)
 
 
+def steady_rate(mode: str, memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> Values:
+    """Requests a second, without a closed loop's opening burst and last stragglers."""
+    if mode == "static":
+        return static_batch(memory, lengths, concurrency).requests_per_s
+    return _continuous(memory, lengths, concurrency, packed=mode == "offline")[0].requests_per_s
+
+
 def _continuous(
     memory: MemoryBudget, lengths: Lengths, concurrency: Values, packed: bool
 ) -> tuple[Run, _Replica, Values]:

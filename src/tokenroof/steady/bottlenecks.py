@@ -1,0 +1,66 @@
+"""What holds an estimate back: a resource of the hardware, or a limit on the batch."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tokenroof.arrays import Values
+from tokenroof.cost.memory import MemoryBudget
+from tokenroof.scenario import Scenario
+from tokenroof.steady.figures import BOTTLENECKS
+from tokenroof.steady.modes import Lengths, Run, steady_rate
+
+# Where requests queue behind a limit, it is the bottleneck if doubling it serves this much more.
+_WORTH_RAISING = 1.05
+_ENDLESS_KV_TOKENS = 10**15
+
+
+def bottleneck(scenario: Scenario, memory: MemoryBudget, lengths: Lengths, asked: Values, run: Run) -> Values:
+    """The index in BOTTLENECKS. `asked` is the concurrency that was given, or NaN.
+
+    A limit on the batch is named only if raising it helps, which is found by raising it.
+    """
+    named, share = _busiest_resource(run)
+    named = np.broadcast_to(named, asked.shape).copy()
+    queued = run.running < asked * (1 - 1e-9)
+    to_beat = np.where(queued, _WORTH_RAISING, 1 / (1 - share / 2))  # else, doubling that resource
+    demand = np.nan_to_num(asked, nan=np.inf if scenario.mode == "offline" else 1.0)
+    rate, running = (np.broadcast_to(each, asked.shape) for each in (run.running / run.life, run.running))
+    for name, binds, changes in _batch_limits(scenario, memory, lengths, run, demand):
+        if (rows := np.flatnonzero(np.broadcast_to(binds, asked.shape))).size:
+            raised = replace(memory, deployment=replace(memory.deployment, **changes))
+            own = Lengths(*(np.broadcast_to(each, asked.shape)[rows] for each in lengths))
+            gain = steady_rate(scenario.mode, raised, own, np.minimum(demand, 2 * running)[rows]) / rate[rows]
+            named[rows[gain > to_beat[rows]]] = BOTTLENECKS.index(name)
+            to_beat[rows] = np.maximum(to_beat[rows], gain)
+    return named
+
+
+def _busiest_resource(run: Run) -> tuple[Values, Values]:
+    """What limits the most time over the whole run, and its share of that time."""
+    first, second = run.phases
+    worst: Values = 0
+    most: Values = 0.0
+    for index, (one, other) in enumerate(zip(first.spent.limits, second.spent.limits, strict=True)):
+        seconds = first.rounds * one + second.rounds * other
+        worst, most = np.where(seconds > most, index, worst), np.maximum(seconds, most)
+    return worst, most / run.life
+
+
+def _batch_limits(
+    scenario: Scenario, memory: MemoryBudget, lengths: Lengths, run: Run, demand: Values
+) -> Iterator[tuple[str, Values, dict[str, Any]]]:
+    """Each with the rows that it may hold back, and the change to the deployment that raises it."""
+    deployment = memory.deployment
+    short = run.running < demand * (1 - 1e-9)
+    endless = np.isinf(demand)  # whose batch is the most that the KV capacity and the engine's limit allow
+    engine_limit = deployment.sampled_sequences * deployment.sharding.ranks
+    full = run.kv_limited | (endless & (run.running < engine_limit))
+    yield "kv_capacity", short & full, {"kv_tokens": _ENDLESS_KV_TOKENS}
+    has_limit = endless | (deployment.max_sequences is not None)
+    yield "max_num_seqs", short & ~full & has_limit, {"max_sequences": None}
+    splits_prompts = lengths.input_tokens - lengths.cached_tokens > deployment.token_budget
+    binds = (short & ~run.kv_limited & ~endless) | (splits_prompts & bool(scenario.max_num_batched_tokens))
+    yield "max_num_batched_tokens", binds, {"token_budget": 2 * deployment.token_budget}
