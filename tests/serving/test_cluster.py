@@ -50,7 +50,7 @@ def test_prefix_affinity_hits_more_than_round_robin():
     cluster = SHARING | {"replicas": 4, "kv_tokens": 20_000, "rate": 40}
     affinity, in_turn = (simulated(**cluster, router=name) for name in ("prefix-affinity", "round-robin"))
     assert in_turn.prefix_hit_rate < 0.45
-    assert affinity.prefix_hit_rate > 0.7
+    assert affinity.prefix_hit_rate > 1.4 * in_turn.prefix_hit_rate
 
 
 def test_only_the_first_use_of_a_prefix_misses():

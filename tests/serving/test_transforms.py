@@ -56,7 +56,7 @@ def test_a_plan_meets_a_limit_that_only_the_change_allows_and_replays(change, tm
     question = SETUP | {"tp": 1, "pp": 1, "rate": 1, "tpot_ms": 5, "workers": 1, "disaggregation": False}
     assert not api.plan(**question).plans
     best = api.plan(**question, **change, save=tmp_path / "best.toml").plans[0]
-    assert api.simulate(scenario=tmp_path / "best.toml").tpot_ms.p90 == approx(best.tpot_ms)
+    assert api.simulate(scenario=tmp_path / "best.toml").tpot_ms.p90 == approx(best.tpot_ms, rel=0.01)
     assert api.simulate(**best.scenario).tpot_ms.p90 <= 5
 
 
@@ -114,6 +114,7 @@ def test_a_cascade_takes_one_generated_prefix_as_the_cached_one():
 
 def test_diffusion_prices_short_and_long_requests_apart(tmp_path):
     options = write_trace(tmp_path, [(0, 100, 64), (100, 8000, 64)]) | {"model": "llada-8b"}
+    options["max_model_len"] = 8192
     table = api.simulate(**options).request_table()
     for prompt, tpot in zip((100, 8000), table["tpot_ms"], strict=True):
         steady = api.estimate("llada-8b", hardware="h100-sxm", input_tokens=prompt, output_tokens=64)

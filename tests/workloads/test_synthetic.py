@@ -100,8 +100,8 @@ def test_a_bad_option_of_a_trace_is_refused_before_it_is_read(option, value):
 
 
 def test_too_many_clients_are_refused_before_their_requests_are_made():
-    with pytest.raises(InputError, match="--requests is 30000000"):
-        api.simulate("llama-3.1-8b", hardware="h100-sxm", concurrency=3_000_000)
+    with pytest.raises(InputError, match=r"20,000,000 requests.*limit of 10,000,000"):
+        api.simulate("llama-3.1-8b", hardware="h100-sxm", concurrency=2_000_000)
 
 
 def test_an_unknown_distribution_lists_the_known():

@@ -43,7 +43,7 @@ class TrafficOptions(Options):
         1.0, "The gaps' standard deviation over their mean: 1 is Poisson, 0 is even."
     )
     requests: Annotated[int | None, count(1, MOST_REQUESTS)] = option(
-        None, "Default: the whole trace, ten for each in flight, or 1000."
+        None, "Default: until the fleet is steady, the whole trace, or ten for each in flight."
     )
     lengths: Annotated[str, TEXT] = option(
         "fixed", "How lengths vary about their means: fixed, uniform, wide, exponential or lognormal."

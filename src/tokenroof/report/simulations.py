@@ -13,7 +13,7 @@ from tokenroof.report.deployments import (
 )
 from tokenroof.report.layout import BLANK, Lines, Rows, labelled, prose, sparkline, table, warnings
 from tokenroof.report.numbers import UNKNOWN, counted, dollars, duration, energy, number, share
-from tokenroof.serving.outcomes import OVERLOADED, OverTime, Simulation
+from tokenroof.serving.outcomes import OverTime, Simulation
 
 _SPARKLINE_WIDTH = 25
 
@@ -25,8 +25,8 @@ def lines(run: Simulation, width: int) -> Lines:
         yield BLANK
         yield from warnings(run.warnings, width)
         return
-    if run.overloaded:
-        yield from prose(OVERLOADED, width, "bold red")
+    colour = "red" if run.overloaded else "green" if run.conclusive else "yellow"
+    yield from prose(run.verdict_note, width, f"bold {colour}")
     yield from prose(subject(run), width, "bold")
     yield from prose(workload(run), width)
     yield BLANK
@@ -35,6 +35,7 @@ def lines(run: Simulation, width: int) -> Lines:
     yield from labelled("Throughput", throughput(run), width=width)
     yield from labelled("Goodput", goodput(run), width=width)
     yield from labelled("Requests", outcomes(run), width=width)
+    yield from labelled("Measured", measured(run), width=width)
     yield BLANK
     yield from table(pool_rows(run), "<<>><")
     yield from labelled("Tiers", *tiers(run), width=width)
@@ -44,7 +45,7 @@ def lines(run: Simulation, width: int) -> Lines:
     yield from labelled("Price", *price(run), width=width)
     yield from labelled("Energy", energy(run.energy_j_per_output_token, run.power_w_per_device), width=width)
     yield from labelled("Carbon", *carbon(run), width=width)
-    yield from warnings((text for text in run.warnings if text != OVERLOADED), width)
+    yield from warnings((text for text in run.warnings if text != run.verdict_note), width)
 
 
 def subject(run: Simulation) -> str:
@@ -100,6 +101,14 @@ def outcomes(run: Simulation) -> str:
         f"{run.completed:,} completed, {run.rejected:,} rejected; {counted(run.preemptions, 'preemption')}; "
         f"prefix hit rate {share(run.prefix_hit_rate)}"
     )
+
+
+def measured(run: Simulation) -> str:
+    """Empty if the figures are of the whole run."""
+    if not run.warmup_s:
+        return ""
+    start, end = (duration(each * 1e3) for each in (run.warmup_s, run.warmup_s + run.measured_s))
+    return f"{counted(run.measured_requests, 'request')} from {start} to {end}, without ramp-up and drain"
 
 
 def tiers(run: Simulation) -> list[str]:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tokenroof.files import replacing
-from tokenroof.serving.outcomes import OverTime, Simulation, Times
+from tokenroof.serving.outcomes import OverTime, Simulation
+from tokenroof.serving.request_times import Times
 from tokenroof.serving.running import Run
 
 if TYPE_CHECKING:
@@ -25,12 +26,11 @@ def request_table(run: Run) -> "pl.DataFrame":
     import polars as pl
 
     times, journal = Times.of(run), run.journal
-    served = np.isfinite(times.done)
     columns = {
         "arrival_s": times.arrived,
         "input_tokens": run.requests.input_tokens,
         "output_tokens": run.requests.output_tokens,
-        "rejected": ~served,
+        "rejected": ~times.served,
         "replica": np.frombuffer(journal.replica, dtype=np.int64),
         "queue_ms": (times.admitted - times.arrived) * 1e3,
         "ttft_ms": times.ttft_ms,
@@ -46,7 +46,7 @@ def write_timeline(simulation: Simulation, path: Path) -> None:
     """In the Trace Event format, up to the arrival of the last request that it has room for."""
     run = simulation._run
     times = Times.of(run)
-    served = np.flatnonzero(np.isfinite(times.done))
+    served = np.flatnonzero(times.served)
     until_s = (
         times.arrived[served[MOST_TIMELINE_REQUESTS]] if len(served) > MOST_TIMELINE_REQUESTS else np.inf
     )

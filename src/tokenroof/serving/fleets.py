@@ -1,4 +1,4 @@
-"""Routing by prompt size over a fleet of unlike pools."""
+"""Fleets of several pools: routing by prompt size, and a smaller copy in the same proportions."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -32,6 +32,20 @@ def router_of(scenario: Scenario, pools: Sequence[Pool]) -> Router:
         return starts[chosen] + within[chosen](request, loads[starts[chosen] : starts[chosen + 1]])
 
     return route
+
+
+def scaled_down(replicas: Sequence[int], fewest: int, mismatch: float) -> tuple[tuple[int, ...], float]:
+    """The replicas of each pool in the smallest copy from `fewest` up, and its share of the traffic.
+
+    The pools' shares differ by at most the factor `mismatch`. The largest is taken, which is the safe side.
+    """
+    total = sum(replicas)
+    for size in range(max(len(replicas), fewest), total):
+        part = tuple(max(1, round(count * size / total)) for count in replicas)
+        shares = [some / count for some, count in zip(part, replicas, strict=True)]
+        if max(shares) <= min(shares) * mismatch:
+            return part, max(shares)
+    return tuple(replicas), 1.0
 
 
 def _shares(scenario: Scenario) -> list[list[float]]:

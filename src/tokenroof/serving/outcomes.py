@@ -1,55 +1,23 @@
-"""What a run comes to: latencies, goodput, overload, and what it cost."""
+"""What a run comes to: latencies, goodput, and what it cost."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from tokenroof.arrays import Values, known
 from tokenroof.cost.power import idle_watts, peak_watts
-from tokenroof.cost.tabulation import TICKS_PER_S
 from tokenroof.memory_use import TierUse
 from tokenroof.results import Result
 from tokenroof.serving.metering import Segments
+from tokenroof.serving.request_times import Times
 from tokenroof.serving.running import Run
 from tokenroof.serving.statistics import Distribution, means_over_time, ramps_as_steps
+from tokenroof.serving.windows import Window, whole_run
 from tokenroof.settings import ReplicaSettings
 
 TIME_BINS = 100
-OVERLOADED = (
-    "Overloaded: requests arrive faster than they are served, so the queue grows, and the "
-    "percentiles depend on the run's length. Add replicas or lower the rate."
-)
-
-
-class Times(NamedTuple):
-    """Seconds by request, NaN for one that was rejected."""
-
-    arrived: Values
-    admitted: Values
-    first_token: Values
-    done: Values
-    waited: Values  # its longest time out of the batch after its first token
-    output_tokens: Values
-
-    @classmethod
-    def of(cls, run: Run) -> "Times":
-        columns = (np.frombuffer(getattr(run.journal, name)) / TICKS_PER_S for name in cls._fields[:-1])
-        return cls(*columns, run.requests.output_tokens)  # type: ignore[call-arg]
-
-    @property
-    def ttft_ms(self) -> Values:
-        return (self.first_token - self.arrived) * 1e3
-
-    @property
-    def tpot_ms(self) -> Values:
-        later_tokens = np.where(self.output_tokens > 1, self.output_tokens - 1, np.nan)
-        return (self.done - self.first_token) * 1e3 / later_tokens
-
-    @property
-    def e2e_ms(self) -> Values:
-        return (self.done - self.arrived) * 1e3
 
 
 @dataclass(frozen=True)
@@ -99,12 +67,20 @@ class Simulation(Costs, Result):
     input_tokens: int  # of the completed requests
     output_tokens: int
     duration_s: float
+    # Rates, prices and percentiles describe the requests that started in this part of the run.
+    warmup_s: float
+    measured_s: float
+    measured_requests: int
+    simulated_share: float  # of the replicas and the traffic; counts and totals are of this share
     offered_requests_per_s: float | None  # None in a closed loop
     requests_per_s: float | None
     output_tok_s: float | None
     preemptions: int
     prefix_hit_rate: float
     overloaded: bool
+    verdict: str | None  # "overloaded" or "keeps up"; None if nothing fits
+    conclusive: bool  # False if the run is too short to judge
+    verdict_note: str
     ttft_ms: Distribution
     tpot_ms: Distribution
     token_gap_ms: Distribution
@@ -119,6 +95,7 @@ class Simulation(Costs, Result):
     carbon_note: str
     warnings: list[str]
     _run: Run = field(repr=False, compare=False)
+    _window: Window = field(repr=False, compare=False)
 
     def request_table(self) -> Any:
         """A polars frame with a row for each request."""
@@ -127,8 +104,10 @@ class Simulation(Costs, Result):
         return request_table(self._run)
 
 
-def times_of(simulation: Simulation) -> Times:
-    return Times.of(simulation._run)
+def times_of(simulation: Simulation) -> tuple[Times, Times]:
+    """Of all requests, and of those that the percentiles describe."""
+    times = Times.of(simulation._run)
+    return times, times.take(simulation._window.requests)
 
 
 def paying(run: Run) -> list[int]:
@@ -136,75 +115,66 @@ def paying(run: Run) -> list[int]:
     return [0] if run.pools[0].policy.shares_store else list(range(len(run.pools)))
 
 
-def is_overloaded(times: Times, strict: bool = False) -> bool:
-    """Whether waits were still growing when the arrivals ended, and had become long.
-
-    `strict` also counts a long wait that chance might have turned either way.
-    """
-    served = np.isfinite(times.done)
-    waits = (times.admitted - times.arrived + times.waited)[served]
-    if len(waits) < 4:
-        return False
-    tenth = max(1, len(waits) // 10)
-    middle, last = np.median(waits[(len(waits) - tenth) // 2 :][:tenth]), np.median(waits[-tenth:])
-    span = np.ptp(times.arrived[served])
-    # A wait of a few prompts' prefill, or a small part of the run, is chance and not a backlog.
-    ordinary = np.min(waits) + 5 * np.mean((times.first_token - times.admitted)[served])
-    return bool(
-        last > max(0.01 * span, ordinary) if strict else last > max(1.3 * middle, 0.02 * span, ordinary)
-    )
+def device_watts(run: Run, start_s: float, seconds: float, bins: int = TIME_BINS) -> list[Values]:
+    """Of the mean device of each paying pool, in equal intervals of this part of the run."""
+    pools, width = run.pools, (seconds or 1.0) / bins
+    active = [
+        means_over_time(each.start_s - start_s, each.end_s - start_s, each.active_watts, width, bins)
+        for each in (meter.segments for meter in run.meters)
+    ]
+    if pools[0].policy.shares_store:  # both phases draw on one device
+        active = [sum(active)]
+    return [
+        np.minimum(idle_watts(pool.deployment) + watts / pool.replicas, peak_watts(pool.deployment))
+        for pool, watts in zip(pools, active, strict=False)
+    ]
 
 
-def over_time(
-    run: Run, times: Times, duration_s: float, bins: int = TIME_BINS
-) -> tuple[OverTime, list[Values]]:
-    """Also the watts of a device in each interval, for each paying pool."""
-    width, served = (duration_s or 1.0) / bins, np.isfinite(times.done)
+def over_time(run: Run, times: Times, watts: list[Values]) -> OverTime:
+    """`watts` are those of the whole run."""
+    pools, width, served = run.pools, (times.duration_s or 1.0) / TIME_BINS, times.take(times.served)
 
     def means(starts: Values, ends: Values, levels: Values = 1.0) -> Values:
-        return means_over_time(starts, ends, levels, width, bins)
+        return means_over_time(starts, ends, levels, width, TIME_BINS)
 
-    pools, segments = run.pools, [meter.segments for meter in run.meters]
-    active = [means(each.start_s, each.end_s, each.active_watts) for each in segments]
-    holding = list(range(len(pools)))
-    if pools[0].policy.shares_store:  # both phases draw on one device, and decode sees the whole store
-        active, holding = [sum(active)], [1]
-    watts = []
-    for number in paying(run):
-        deployment = pools[number].deployment
-        watts.append(
-            np.minimum(
-                idle_watts(deployment) + active[number] / pools[number].replicas, peak_watts(deployment)
-            )
-        )
+    holding = [1] if pools[0].policy.shares_store else range(len(pools))  # decode sees a shared store whole
     power = sum(each * _devices(run, number) for number, each in enumerate(watts))
-    kv_use = sum(means(*ramps_as_steps(*_kv_ramps(segments[each]), width / 4)) for each in holding)
-    series = OverTime(
+    kv_use = sum(means(*ramps_as_steps(*_kv_ramps(run.meters[each].segments), width / 4)) for each in holding)
+    return OverTime(
         interval_s=width,
-        queued_requests=_listed(means(times.arrived[served], times.admitted[served])),
-        running_requests=_listed(means(times.admitted[served], times.done[served])),
+        queued_requests=_listed(means(served.arrived, served.admitted) / run.share),
+        running_requests=_listed(means(served.admitted, served.done) / run.share),
         kv_use=_listed(kv_use / sum(pools[each].replicas for each in holding)),
         power_w=None if np.isnan(power).any() else _listed(power),
     )
-    return series, watts
 
 
-def costs(run: Run, watts: list[Values], duration_s: float, output_tokens: int) -> Costs:
-    joules = hourly = operational = embodied = 0.0
+def costs(run: Run, times: Times, window: Window, watts: list[Values]) -> Costs:
+    """Totals are of the whole run, whose `watts` are given, and the other figures are of the window."""
+    whole = _costs(run, times, whole_run(times), watts)
+    if window.seconds == times.duration_s:
+        return whole
+    steady = _costs(run, times, window, device_watts(run, window.start_s, window.seconds))
+    return replace(steady, energy_kwh=whole.energy_kwh, usd=whole.usd, gco2e=whole.gco2e)
+
+
+def _costs(run: Run, times: Times, window: Window, watts: list[Values]) -> Costs:
+    power = hourly = operational = embodied = 0.0
     for number, each in enumerate(watts):
         pool, devices = run.pools[number], _devices(run, number)
         serving = float(np.mean(each))
         mean = pool.site.mean_watts(serving, idle_watts(pool.deployment))
-        joules += serving * devices * duration_s
+        power += serving * devices
         hourly += pool.site.usd_per_hour(mean) * devices
         operational += pool.site.operational_g_per_hour(mean) * devices
         embodied += pool.site.embodied_g_per_hour * devices
-    paid_hours = run.pools[0].site.paid_hours(duration_s)
-    per_million = 1e6 / output_tokens if output_tokens else math.nan
+    seconds = window.seconds * run.share  # of the whole fleet, which the simulated requests pay for
+    paid_hours = run.pools[0].site.paid_hours(seconds)
+    per_million = 1e6 / (window.completed(times)[1] or math.nan)
     figures = {
-        "power_w_per_device": joules / (duration_s or math.nan) / devices_of(run),
-        "energy_j_per_output_token": joules * per_million / 1e6,
-        "energy_kwh": joules / 3.6e6,
+        "power_w_per_device": power / devices_of(run) if seconds else math.nan,
+        "energy_j_per_output_token": power * seconds * per_million / 1e6,
+        "energy_kwh": power * seconds / 3.6e6,
         "usd_per_hour": hourly,
         "usd": hourly * paid_hours,
         "usd_per_million_output_tokens": hourly * paid_hours * per_million,
@@ -224,7 +194,7 @@ def _kv_ramps(segments: Segments) -> tuple[Values, Values, Values, Values]:
 
 
 def _devices(run: Run, number: int) -> int:
-    return run.pools[number].replicas * run.pools[number].deployment.sharding.devices
+    return run.replicas[number] * run.pools[number].deployment.sharding.devices
 
 
 def _listed(values: Values) -> list[float]:

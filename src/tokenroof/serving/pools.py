@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tokenroof.architectures.model import Model
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.economics import Site
 from tokenroof.cost.footprint import Footprint
@@ -14,9 +15,18 @@ from tokenroof.cost.placement import has_spilled
 from tokenroof.cost.readings import readings
 from tokenroof.cost.step import Batch
 from tokenroof.cost.tabulation import TICKS_PER_S, StepTable, tabulate
-from tokenroof.deploying import Library, candidates, deployment_of, first_where, site_of
+from tokenroof.deploying import (
+    Candidate,
+    Library,
+    candidates,
+    deployment_of,
+    first_where,
+    site_of,
+    smallest_for,
+)
 from tokenroof.devices.device import Device, Tier
 from tokenroof.devices.scaling import share_of
+from tokenroof.devices.technologies.applying import tier_added_by
 from tokenroof.errors import InputError, unknown_name
 from tokenroof.option_groups import DeploymentOptions
 from tokenroof.options import is_override, spelt
@@ -53,6 +63,7 @@ class Pool:
     footprint: Footprint  # of the stage with the least room
     capacity: int  # bytes of KV on each of that stage's devices
     laid_out_for: float  # sequences
+    mean_context: float  # of the requests within the limit on context
     table: StepTable
     policy: Policy
     spill: Tier | None
@@ -67,7 +78,7 @@ class Pool:
     def longest_context(self) -> int:
         """The longest cache that fits, of those in the table; -1 if the weights do not."""
         fitting = bisect_right(self.table.contexts.cache_bytes, self.capacity) - 1
-        return min(fitting, (self.scenario.max_model_len or LONGEST_CONTEXT) - 1)
+        return min(fitting, context_limit(self.scenario, self.deployment.model) - 1)
 
     def stores(self, block_tokens: int) -> list[KvStore]:
         sizes = self.footprint.kv_per_token
@@ -80,12 +91,18 @@ class Pool:
         return [KvStore(self.capacity, blocks) for _ in range(self.deployment.sharding.ranks)]
 
 
+def context_limit(scenario: Scenario, model: Model) -> int:
+    """An engine rejects what passes --max-model-len, which by default is the limit in the model's config."""
+    return min(scenario.max_model_len or model.max_context or LONGEST_CONTEXT, LONGEST_CONTEXT)
+
+
 def pools_of(scenario: Scenario, requests: Requests, library: Library) -> list[Pool]:
     """In the order of their replicas' numbers, starting with the pool that requests enter."""
     if not scenario.prefill_replicas and (scenario.prefill or scenario.mixed_replicas):
         raise InputError("prefill settings and mixed replicas need a prefill pool; add --prefill-replicas N.")
     if scenario.prefill_replicas and scenario.prefill_share:
         raise InputError("prefill-replicas and prefill-share are two ways to split the phases; keep one.")
+    requests = _within_limit(requests, scenario, library.model(scenario))
     if scenario.fleet:
         return _fleet(scenario, requests, library)
     main = _pool(scenario, requests, library)
@@ -109,6 +126,17 @@ def pools_of(scenario: Scenario, requests: Requests, library: Library) -> list[P
     )
 
 
+def _within_limit(requests: Requests, scenario: Scenario, model: Model) -> Requests:
+    """The lengths that pools are sized for. A request that will be rejected must not change them."""
+    stated = (entry.get("max_model_len") for entry in (*scenario.fleet, scenario.prefill))
+    limits = [Scenario.value_of("max_model_len", each) for each in stated if each is not None]
+    within = requests.contexts <= max([context_limit(scenario, model), *limits])
+    if within.all() or not within.any():
+        return requests
+    arrival_s = None if requests.arrival_s is None else requests.arrival_s[within]
+    return Requests(arrival_s, requests.input_tokens[within], requests.output_tokens[within])
+
+
 def _pool(scenario: Scenario, requests: Requests, library: Library) -> Pool:
     deployment, spill = deployment_of(scenario, library), None
     if scenario.spill_to:
@@ -120,14 +148,7 @@ def _pool(scenario: Scenario, requests: Requests, library: Library) -> Pool:
             "for a simulation; lower it."
         )
 
-    # Without --tp, the deployment is sized for the longest request that the model itself allows.
-    contexts = requests.contexts
-    longest = scenario.max_model_len or min(
-        int(contexts.max()), deployment.model.max_context or LONGEST_CONTEXT
-    )
-    needed = longest if scenario.tp is None else scenario.max_model_len or int(contexts.min())
-    options = candidates(scenario, deployment, may_raise_utilization=True)
-    candidate, _ = first_where(options, lambda memory: memory.sequences_per_rank(needed) >= 1)
+    contexts, candidate = requests.contexts, _chosen(scenario, deployment, requests)
     memory, deployment = candidate.memory, candidate.memory.deployment
     sharding, typical = deployment.sharding, requests.mean_context
     stage = memory.tightest(typical)
@@ -156,6 +177,10 @@ def _pool(scenario: Scenario, requests: Requests, library: Library) -> Pool:
             f"KV is kept to {format_bytes(capacity)} a device, since more would push bytes into a slower "
             "tier; --kv-tokens or a larger --max-num-seqs lays the tiers out for more.",
         )
+    # The tables have an entry for each context, so they end where no request can be served.
+    lengths = range(1, min(int(contexts.max()), context_limit(scenario, deployment.model)) + 1)
+    fitting = bisect_right(lengths, capacity, key=stage.footprint.per_sequence)
+    longest = min(len(lengths), fitting + deployment.engine.kv_block_tokens)
     return Pool(
         role="both",
         replicas=scenario.replicas,
@@ -165,7 +190,8 @@ def _pool(scenario: Scenario, requests: Requests, library: Library) -> Pool:
         footprint=stage.footprint,
         capacity=round(capacity),
         laid_out_for=tiering.sequences,
-        table=_table(memory, stage.footprint, requests, tiering.sequences),
+        mean_context=typical,
+        table=_table(memory, stage.footprint, requests, tiering.sequences, longest),
         policy=Policy(
             deployment.token_budget,
             math.ceil(sequences / sharding.pp),
@@ -178,15 +204,25 @@ def _pool(scenario: Scenario, requests: Requests, library: Library) -> Pool:
     )
 
 
-def _table(memory: MemoryBudget, footprint: Footprint, requests: Requests, sequences: float) -> StepTable:
-    reads = readings(memory.placement(sequences, requests.mean_context), requests.mean_context)
-    return tabulate(
-        memory.deployment,
-        reads,
-        footprint,
-        _mean_request(requests),
-        min(int(requests.contexts.max()), LONGEST_CONTEXT),
+def _chosen(scenario: Scenario, deployment: Deployment, requests: Requests) -> Candidate:
+    """Without --tp, the smallest replica that holds the longest request, and a closed loop's clients."""
+    options, contexts = candidates(scenario, deployment, may_raise_utilization=True), requests.contexts
+    if scenario.tp is not None:
+        needed = scenario.max_model_len or int(contexts.min())
+        return first_where(options, lambda memory: memory.sequences_per_rank(needed) >= 1)[0]
+    longest = scenario.max_model_len or min(int(contexts.max()), context_limit(scenario, deployment.model))
+    one_pool = not (scenario.fleet or scenario.prefill_replicas)
+    clients = math.ceil((scenario.concurrency or 1) / scenario.replicas) if one_pool else 1
+    return next(
+        each for each, chosen in smallest_for(options, longest, clients, requests.mean_context) if chosen
     )
+
+
+def _table(
+    memory: MemoryBudget, footprint: Footprint, requests: Requests, sequences: float, longest: int
+) -> StepTable:
+    reads = readings(memory.placement(sequences, requests.mean_context), requests.mean_context)
+    return tabulate(memory.deployment, reads, footprint, _mean_request(requests), longest)
 
 
 def _mean_request(requests: Requests) -> Batch:
@@ -199,11 +235,12 @@ def _side_by_side(pool: Pool, share: float, requests: Requests) -> list[Pool]:
         raise InputError("prefill-share leaves no compute for decode; give a share below 1, such as 0.5.")
     if pool.deployment.sharding.dp_attention:
         raise InputError("prefill-share cannot be simulated with DP attention; drop one of them.")
+    longest = len(pool.table.contexts.cache_bytes) - 2
     reading = share * _PREFILL_BANDWIDTH_USE
     pools = []
     for role, compute, bandwidth in (("prefill", share, reading), ("decode", 1 - share, 1 - reading)):
         part = replace(pool.deployment, device=share_of(pool.deployment.device, compute, bandwidth))
-        table = _table(memory_budget(part), pool.footprint, requests, pool.laid_out_for)
+        table = _table(memory_budget(part), pool.footprint, requests, pool.laid_out_for, longest)
         policy = replace(pool.policy, hands_over=role == "prefill", shares_store=True, reserves_output=False)
         pools.append(replace(pool, role=role, table=table, policy=policy, shares=(compute, bandwidth)))
     return pools
@@ -253,7 +290,7 @@ def _without_tier(device: Device, name: str) -> tuple[Device, Tier]:
         for tier in device.tiers
         if tier.delivered_bandwidth <= main.delivered_bandwidth and tier is not main
     }
-    if (tier := lower.get(name.lower())) is None:
+    if (tier := lower.get(tier_added_by(name))) is None:
         choices = f"choose from {', '.join(lower)}, or " if lower else ""
         new = "dram" if name.lower() == main.name else name
         raise InputError(

@@ -32,6 +32,8 @@ class Run:
     pools: Sequence[Pool]
     journal: Journal
     meters: Sequence[Meter]  # by pool
+    replicas: Sequence[int]  # of each pool in the whole fleet, of which `pools` may be a scaled-down copy
+    share: float = 1.0  # of the whole fleet's traffic
 
 
 def run(
@@ -59,7 +61,7 @@ def run(
 
     Cluster(layout, router, journal).run(chain.from_iterable(slices()), clients)
     report(len(requests))
-    return Run(requests, pools, journal, meters)
+    return Run(requests, pools, journal, meters, [pool.replicas for pool in pools])
 
 
 def layout_of(pools: Sequence[Pool], block_tokens: int, journal: Journal) -> Layout:
@@ -114,12 +116,13 @@ def arrivals(requests: Requests, rows: slice, caching: bool) -> Arrivals:
 def _transfer(sender: Pool, receiver: Pool) -> Transfer:
     """Every device at both ends moves its own share of the cache, over the slower of their fabrics."""
     seconds_per_byte = []
+    longest = min(len(each.table.contexts.cache_bytes) for each in (sender, receiver)) - 1
     for pool in (sender, receiver):
         device = pool.deployment.device
         # Pools are taken to share a scale-up domain only where there is nothing else to join them.
         if (fabric := device.scale_out or device.scale_up) is None:
             raise InputError(f"{device.name} has no fabric to send a cache over; give it a fabric.scale_out.")
-        held, sent = (each.table.contexts.cache_bytes[-1] for each in (pool, sender))
+        held, sent = (each.table.contexts.cache_bytes[longest] for each in (pool, sender))
         seconds_per_byte.append(held / sent / (fabric.bandwidth * pool.deployment.efficiency.link_share))
     return Transfer(
         cache_bytes=sender.table.contexts.cache_bytes,

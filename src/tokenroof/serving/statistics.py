@@ -54,7 +54,7 @@ def means_over_time(starts: Values, ends: Values, levels: Values, width: float, 
     """The mean, in each bin, of a sum of levels that each hold from their start to their end."""
     means = np.zeros(bins + 1)
     for times, sign in ((starts, 1.0), (ends, -1.0)):
-        position = np.minimum(times / width, bins)
+        position = np.clip(times / width, 0, bins)
         index = position.astype(np.intp)
         change = np.broadcast_to(sign * levels, index.shape)
         # A change counts in full from the next bin on, and in part in its own.

@@ -1,12 +1,14 @@
 """The requests that a scenario asks for."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tokenroof.errors import InputError
-from tokenroof.options import CACHED_PAST_PROMPT, IMAGES_PAST_PROMPT, spelt
+from tokenroof.options import CACHED_PAST_PROMPT, IMAGES_PAST_PROMPT, MOST_REQUESTS, spelt
 from tokenroof.scenario import Scenario
 from tokenroof.workloads import shaping
 from tokenroof.workloads.presets import PRESETS, REQUESTS_PER_CLIENT
@@ -15,7 +17,11 @@ from tokenroof.workloads.synthetic import generate
 
 SHAPE = ("input_tokens", "output_tokens", "lengths", "burstiness", "prefix_tokens", "prefixes")
 FOR_TRACES = ("time_unit", "trace_block_tokens", "start_s", "end_s", "rate_scale")
-_OPEN_LOOP_REQUESTS = 1000
+
+
+def runs_until_steady(scenario: Scenario) -> bool:
+    """A trace, a stated count and a closed loop are run as asked."""
+    return bool(scenario.rate) and not (scenario.trace or scenario.requests)
 
 
 def requests_of(scenario: Scenario) -> Requests:
@@ -46,17 +52,38 @@ def traffic_of(scenario: Scenario) -> tuple[Requests, bool]:
     return requests, seeded
 
 
+def shape_of(scenario: Scenario) -> dict[str, Any]:
+    """The lengths, burstiness and prefixes of generated traffic. Stated options win over the preset's."""
+    shape = {name: getattr(scenario, name) for name in SHAPE}
+    if not scenario.workload:
+        return shape
+    stated = {name: shape[name] for name in SHAPE if name in scenario.model_fields_set}
+    return PRESETS[scenario.workload].keywords | stated
+
+
+def share_of_traffic(scenario: Scenario, share: float) -> Scenario:
+    """What this share of the replicas is sent, when generated traffic is dealt out evenly."""
+    assert scenario.rate
+    shape = shape_of(scenario)
+    # A share of each burst keeps the load's relative variance, which is burstiness squared over the rate.
+    changes = {"rate": scenario.rate * share, "burstiness": shape["burstiness"] * math.sqrt(share)}
+    if scenario.router == "prefix-affinity":
+        changes["prefixes"] = math.ceil(shape["prefixes"] * share)
+    return scenario.model_copy(update=changes)
+
+
 def _generated(scenario: Scenario) -> Requests:
     for name in scenario.model_fields_set.intersection(FOR_TRACES):
         raise InputError(f"{spelt(name)} applies to a trace; add --trace FILE, or drop it.")
     if not (scenario.rate or scenario.concurrency):
         raise InputError("there is no load to simulate; give --rate, --concurrency or --trace.")
-    shape = {name: getattr(scenario, name) for name in SHAPE}
-    if scenario.workload:
-        stated = {name: shape[name] for name in SHAPE if name in scenario.model_fields_set}
-        shape = PRESETS[scenario.workload].keywords | stated
-    default = REQUESTS_PER_CLIENT * scenario.concurrency if scenario.concurrency else _OPEN_LOOP_REQUESTS
-    return generate(requests=scenario.requests or default, seed=scenario.seed, rate=scenario.rate, **shape)
+    count = scenario.requests or REQUESTS_PER_CLIENT * (scenario.concurrency or 1)
+    if count > MOST_REQUESTS:
+        raise InputError(
+            f"--concurrency {scenario.concurrency} sends {count:,} requests, {REQUESTS_PER_CLIENT} for each "
+            f"client, which is over the limit of {MOST_REQUESTS:,}; lower it, or give --requests."
+        )
+    return generate(requests=count, seed=scenario.seed, rate=scenario.rate, **shape_of(scenario))
 
 
 def _read(scenario: Scenario, path: Path) -> Requests:

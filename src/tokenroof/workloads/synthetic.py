@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tokenroof.errors import InputError, unknown_name
 from tokenroof.workloads.presets import UNIFORM_MEAN, UNIFORM_WIDTH
-from tokenroof.workloads.requests import REQUEST_LIMIT, TOKEN_LIMIT, Requests, check_span
+from tokenroof.workloads.requests import TOKEN_LIMIT, Requests, check_span
 
 # Gives a deviation of 0.9 times the mean; the prompts of both Azure 2023 traces have 0.96.
 LOGNORMAL_SIGMA = 0.8
@@ -106,8 +106,6 @@ def generate(
 
     Every prompt holds its whole prefix, so `lengths` varies only the part after it.
     """
-    if requests > REQUEST_LIMIT:  # as the default for a great many clients is
-        raise InputError(f"--requests is {requests!r}; give a whole number from 1 to {REQUEST_LIMIT:,}.")
     if prefix_tokens > input_tokens:
         raise InputError(
             f"--prefix-tokens ({prefix_tokens:,}) is part of --input-tokens ({input_tokens:,}) and cannot "

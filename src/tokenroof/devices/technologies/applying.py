@@ -47,6 +47,11 @@ def laid_over(specs: Iterable[str], more: Iterable[str]) -> list[str]:
     return list({_name(spec): spec for spec in (*specs, *more)}.values())
 
 
+def tier_added_by(name: str) -> str:
+    """A tier's name, given either that or the technology that adds it."""
+    return _ADDED_TIERS.get(name.lower().replace("_", "-"), name.lower())
+
+
 def changes_added_tier(path: str, specs: Iterable[str]) -> bool:
     """Whether an override is of a tier that exists only once the technologies are applied."""
     return any(path.lower().startswith(f"memory.{_ADDED_TIERS.get(_name(spec))}.") for spec in specs)

@@ -26,14 +26,20 @@ def view(run: Simulation) -> View:
             f"Does not fit: {words.subject(run)}", [], [Section("Fleet", [nothing, pools])], run.warnings
         )
 
-    call, times = call_behind(run), times_of(run)
+    call, (times, measured) = call_behind(run), times_of(run)
     ttft_limit, tpot_limit = (call.question.ttft_ms, call.question.tpot_ms) if call else (None, None)
-    latencies = [("TTFT", times.ttft_ms, ttft_limit), ("TPOT", times.tpot_ms, tpot_limit)]
+    latencies = [
+        ("TTFT", measured.ttft_ms, times.ttft_ms, ttft_limit),
+        ("TPOT", measured.tpot_ms, times.tpot_ms, tpot_limit),
+    ]
     latencies = [each for each in latencies if np.isfinite(each[1]).any()]
-    distributions = [_distribution(*each) for each in (*latencies, ("End to end", times.e2e_ms, None))]
-    timelines = [*(_timeline(times.arrived, *each) for each in latencies), *_loads(run.over_time)]
+    distributions = [_distribution(name, values, limit) for name, values, _, limit in latencies]
+    distributions.append(_distribution("End to end", measured.e2e_ms, None))
+    timelines = [_timeline(times.arrived, name, values, limit) for name, _, values, limit in latencies]
+    timelines += _loads(run.over_time)
+    traffic = f"{words.workload(run)}." + f" The figures are of {words.measured(run)}." * bool(run.warmup_s)
     sections = [
-        Section("Latency", [f"{words.workload(run)}.", *distributions, Table(words.latency_rows(run))]),
+        Section("Latency", [traffic, *distributions, Table(words.latency_rows(run))]),
         Section("Over time", timelines),
         Section("Fleet", [pools, *words.tiers(run), _totals(run)]),
     ]
@@ -44,10 +50,10 @@ def view(run: Simulation) -> View:
 def _headline(run: Simulation) -> str:
     """The rate served counts the wait for the last request, so it can read as a failure to keep up."""
     subject, wait = words.subject(run), f"a p90 TTFT of {duration(run.ttft_ms.p90)}"
+    verdict = str(run.verdict).capitalize() + ", but the run is too short to judge" * (not run.conclusive)
     if run.offered_requests_per_s and not run.overloaded and run.completed == run.requests:
-        return f"{subject} at {number(run.offered_requests_per_s, 'requests/s')}: {wait}"
-    served = number(run.requests_per_s, "requests/s")
-    return "Overloaded: " * run.overloaded + f"{subject} serves {served}, with {wait}"
+        return f"{verdict}: {subject} at {number(run.offered_requests_per_s, 'requests/s')}, with {wait}"
+    return f"{verdict}: {subject} serves {number(run.requests_per_s, 'requests/s')}, with {wait}"
 
 
 def _figures(run: Simulation) -> list[Figure]:
@@ -56,7 +62,8 @@ def _figures(run: Simulation) -> list[Figure]:
         return [] if spread.p90 is None else [Figure(f"{name}, p90", duration(spread.p90), others)]
 
     hourly = "" if run.usd_per_hour is None else f"{dollars(run.usd_per_hour)} an hour"
-    served = f"{number(run.requests_per_s, 'requests/s')}, until the last one ends"
+    period = "in the steady state" if run.warmup_s else "until the last one ends"
+    served = f"{number(run.requests_per_s, 'requests/s')}, {period}"
     figures = [
         *latency("TTFT", run.ttft_ms),
         *latency("TPOT", run.tpot_ms),

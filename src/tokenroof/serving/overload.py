@@ -1,0 +1,123 @@
+"""Whether a fleet keeps up with its traffic, and whether the run was long enough to tell."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenroof.arrays import Values
+from tokenroof.serving.request_times import Times, served_by_pool
+from tokenroof.serving.running import Run
+from tokenroof.serving.windows import cache_warmup_share, steady_window
+
+# A wait of a few prompts' prefill is part of serving, and no backlog.
+_ORDINARY_PREFILLS = 5
+# Under a lasting overload the last requests wait at least twice as long as those in the middle.
+_GROWTH = 1.3
+# A final wait of this share of the arrivals' span means that the load is about that much over the capacity.
+_BACKLOG_SHARE = 0.02
+# By chance alone, a queue grows as the square root of the arrivals. This is in standard deviations.
+_BEYOND_CHANCE = 3.0
+# A peak overloads a fleet if this many requests in a row wait this long, or this share of a short trace.
+_PEAK_REQUESTS, _PEAK_WAIT_S, _PEAK_SHARE = 20, 20.0, 0.1
+# Below the first, no run shows the load. Above the second, a trace's load that still rises is its own shape.
+_FEWEST_LIFETIMES, _MANY_LIFETIMES = 5, 30
+
+
+class Peak(NamedTuple):
+    wait_s: float
+    at_s: float  # when the requests that waited so long arrived
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    growing: bool = False  # the queue, when the arrivals end
+    peak: Peak | None = None  # of a trace, if it overloads the fleet
+    backlog_share: float = 0.0  # the last requests' wait over the span of the arrivals; 0 if it is ordinary
+    near_capacity: bool = False  # so that chance may have decided it
+    still_filling: bool = False  # the fleet, when the arrivals end
+    cache_warming: bool = False  # so that a queue may yet clear
+
+    @property
+    def overloaded(self) -> bool:
+        return self.growing or self.peak is not None
+
+    @property
+    def conclusive(self) -> bool:
+        return not (self.near_capacity or self.still_filling or self.cache_warming)
+
+
+def verdict_of(run: Run, times: Times) -> Verdict:
+    """That of the pool which does worst. A closed loop sends no faster than it is served."""
+    if run.requests.arrival_s is None or not times.served.any():
+        return Verdict()
+    scenario, pools = run.pools[0].scenario, served_by_pool(run, times)
+    recorded = scenario.trace is not None
+    ends = [_queue_at_end(each, recorded) for each in pools]
+    peaks = [_peak(each, (scenario.ttft_ms or 0.0) / 1e3) for each in pools] if recorded else []
+    peak = max(filter(None, peaks), default=None)
+    certain = peak is not None or any(each.growing and not each.near_capacity for each in ends)
+    growing = any(each.growing for each in ends)
+    return Verdict(
+        growing=growing,
+        peak=peak,
+        backlog_share=max(each.backlog_share for each in ends),
+        near_capacity=not certain and any(each.near_capacity for each in ends),
+        still_filling=not certain and _is_still_filling(run, times),
+        cache_warming=growing and not recorded and cache_warmup_share(run, times) >= 0.5,
+    )
+
+
+def _queue_at_end(times: Times, recorded: bool) -> Verdict:
+    """A trace is what happened. Generated traffic is one sample, so chance must be ruled out."""
+    waits = times.started - times.arrived
+    tenth = max(1, len(waits) // 10)
+    middle, last = waits[(len(waits) - tenth) // 2 :][:tenth].mean(), waits[-tenth:].mean()
+    if len(waits) < 4 or last <= _ordinary_wait(times):
+        return Verdict()
+    span = float(np.ptp(times.arrived))
+    share, rising = float(last) / span if span else math.inf, bool(last > _GROWTH * middle)
+    if recorded or not span:
+        return Verdict(growing=rising and share > _BACKLOG_SHARE, backlog_share=share)
+    gaps = np.diff(times.arrived)
+    # The work of a request is taken to vary as much as its mean.
+    chance = _BEYOND_CHANCE * math.hypot(gaps.std() / gaps.mean(), 1.0) / math.sqrt(len(waits))
+    threshold = min(_BACKLOG_SHARE, chance)
+    return Verdict(
+        growing=rising and share > threshold,
+        backlog_share=share,
+        near_capacity=share > threshold / 4 and not (rising and share > chance),
+    )
+
+
+def _peak(times: Times, ttft_limit_s: float) -> Peak | None:
+    """The longest wait, if it is more than a burst's, than chance explains, and than the user allows."""
+    if (groups := len(times.arrived) // _PEAK_REQUESTS) == 0:
+        return None
+
+    def medians(values: Values) -> Values:
+        return np.median(values[: groups * _PEAK_REQUESTS].reshape(groups, -1), axis=1)
+
+    waits, arrivals = medians(times.started - times.arrived), medians(times.arrived)
+    worst = int(waits.argmax())
+    burst_s = min(_PEAK_WAIT_S, _PEAK_SHARE * float(np.ptp(times.arrived)))
+    if waits[worst] <= max(burst_s, ttft_limit_s, _ordinary_wait(times), times.running_s.mean() / 2):
+        return None
+    calm = np.flatnonzero(waits[:worst] < waits[worst] / 10)
+    arrived = (worst - np.max(calm, initial=-1)) * _PEAK_REQUESTS
+    queued = np.sum((times.arrived <= arrivals[worst]) & (times.started > arrivals[worst]))
+    beyond_chance = queued > _BEYOND_CHANCE * math.sqrt(arrived)
+    return Peak(float(waits[worst]), float(arrivals[worst])) if beyond_chance else None
+
+
+def _ordinary_wait(times: Times) -> float:
+    prefill_s = np.mean(times.first_token - times.admitted)
+    return float(np.min(times.started - times.arrived) + _ORDINARY_PREFILLS * prefill_s)
+
+
+def _is_still_filling(run: Run, times: Times) -> bool:
+    lifetimes = float(np.ptp(times.arrived) / np.nanmean(times.running_s))
+    return lifetimes < _FEWEST_LIFETIMES or (
+        lifetimes < _MANY_LIFETIMES and steady_window(run, times) is None
+    )

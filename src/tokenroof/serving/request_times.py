@@ -1,0 +1,74 @@
+"""When each request of a run arrived, started and ended."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenroof.arrays import Values
+from tokenroof.cost.tabulation import TICKS_PER_S
+from tokenroof.serving.running import Run
+
+
+class Times(NamedTuple):
+    """Seconds by request, NaN for one that was rejected."""
+
+    arrived: Values
+    admitted: Values
+    first_token: Values
+    done: Values
+    waited: Values  # its longest time out of the batch after its first token
+    output_tokens: Values
+
+    @classmethod
+    def of(cls, run: Run) -> "Times":
+        columns = (np.frombuffer(getattr(run.journal, name)) / TICKS_PER_S for name in cls._fields[:-1])
+        return cls(*columns, run.requests.output_tokens)  # type: ignore[call-arg]
+
+    def take(self, rows: Values) -> "Times":
+        return Times(*(column[rows] for column in self))
+
+    @property
+    def served(self) -> Values:
+        return np.isfinite(self.done)
+
+    @property
+    def duration_s(self) -> float:
+        return float(np.max(self.done[self.served], initial=0.0))
+
+    @property
+    def started(self) -> Values:
+        """As if all of a request's waiting came first, also that for a decode replica or after preemption."""
+        return self.admitted + self.waited
+
+    @property
+    def running_s(self) -> Values:
+        return self.done - self.started
+
+    @property
+    def ttft_ms(self) -> Values:
+        return (self.first_token - self.arrived) * 1e3
+
+    @property
+    def tpot_ms(self) -> Values:
+        later_tokens = np.where(self.output_tokens > 1, self.output_tokens - 1, np.nan)
+        return (self.done - self.first_token) * 1e3 / later_tokens
+
+    @property
+    def e2e_ms(self) -> Values:
+        return (self.done - self.arrived) * 1e3
+
+
+def pool_numbers(run: Run) -> Values:
+    """The pool that served each request last."""
+    ends = np.cumsum([pool.replicas for pool in run.pools])
+    return np.searchsorted(ends, np.frombuffer(run.journal.replica, dtype=np.int64), "right")
+
+
+def served_by_pool(run: Run, times: Times) -> list[Times]:
+    """One pool can be overloaded while the others keep up. Pools that finish no request are left out."""
+    if len(run.pools) == 1 or run.pools[0].role != "both":
+        groups = [times.served]
+    else:
+        numbers = pool_numbers(run)
+        groups = [times.served & (numbers == number) for number in range(len(run.pools))]
+    return [times.take(rows) for rows in groups if rows.any()]

@@ -1,0 +1,113 @@
+"""A run's verdict and its warnings, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokenroof.assumptions import (
+    OVERSTATED_CAPACITY,
+    past_context,
+    price_warnings,
+    round_warnings,
+    speed_warnings,
+)
+from tokenroof.deploying import Library
+from tokenroof.serving.overload import Verdict
+from tokenroof.serving.pools import LONGEST_CONTEXT, context_limit
+from tokenroof.serving.request_times import Times
+from tokenroof.serving.running import Run, longest_context
+from tokenroof.serving.traffic import runs_until_steady
+from tokenroof.serving.windows import Window
+
+
+def verdict_note(run: Run, times: Times, verdict: Verdict) -> str:
+    if not times.served.any():
+        return "No request can be served."
+    if verdict.growing:
+        note = (
+            "Overloaded: requests arrive faster than they are served, so the queue grows, and the "
+            "percentiles depend on the run's length. Add replicas or lower the rate."
+        )
+    elif verdict.peak:
+        note = (
+            f"Overloaded at the peak: requests that arrive near {verdict.peak.at_s:,.0f} s wait "
+            f"{_seconds(verdict.peak.wait_s)} in the queue. Add replicas or lower the rate."
+        )
+    elif run.requests.arrival_s is None:
+        note = "Keeps up, as a closed loop always does: each client waits for its answer."
+    else:
+        accepted = "" if times.served.all() else " with the requests that it accepts"
+        note = f"Keeps up{accepted}{': no lasting queue forms' if verdict.conclusive else ' so far'}."
+    return note if verdict.conclusive else f"{note} {_too_short(run, times, verdict)}"
+
+
+def _too_short(run: Run, times: Times, verdict: Verdict) -> str:
+    scenario = run.pools[0].scenario
+    cause = "at this load, chance can build such a queue or clear it"
+    if verdict.cache_warming:
+        cause = "the prefix cache is still warming up"
+    elif verdict.still_filling:
+        span, life = float(np.ptp(times.arrived)), float(np.nanmean(times.running_s))
+        cause = f"arrivals last {_seconds(span)} and a request takes {_seconds(life)}"
+    if scenario.trace:
+        fix = "Use a longer trace, or give --rate and the mean lengths in place of it."
+    elif scenario.requests:
+        fix = "Drop --requests to run until the fleet is steady."
+    else:
+        fix = f"Give --requests above {len(run.requests) / run.share:,.0f}, or leave the fleet more headroom."
+    return f"The run is too short to judge: {cause}. {fix}"
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:,.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
+
+
+def run_warnings(
+    run: Run, times: Times, verdict: Verdict, steady: Window | None, library: Library
+) -> Iterator[str]:
+    requests, entry = run.requests, run.pools[0]
+    if verdict.overloaded or not verdict.conclusive:
+        yield verdict_note(run, times, verdict)
+    if runs_until_steady(entry.scenario) and steady is None and times.served.any():
+        yield (
+            f"The fleet is not steady after {len(requests):,} requests, so the figures include the ramp-up "
+            "and the drain; give a larger --requests."
+        )
+    if run.share < 1:
+        yield (
+            f"{sum(pool.replicas for pool in run.pools):,} of the {sum(run.replicas):,} replicas were "
+            "simulated, each with its full load. Rates and prices are for the whole fleet, and counts and "
+            "totals are for that part; --requests N simulates every replica."
+        )
+    if rejected := int(np.sum(~times.served)):
+        yield _rejection(run, rejected)
+    yield from requests.warnings
+    if np.max(requests.contexts[times.served], initial=0) > (entry.deployment.model.max_context or np.inf):
+        yield past_context(entry.deployment.model)
+    if entry.scenario.prefix_caching and (requests.prefixes or requests.cached_tokens is not None):
+        if not entry.policy.caches_prefixes:
+            yield "Recurrent state is not kept for prefixes, so this model gets no cache hits."
+        elif requests.cached_tokens is not None and requests.cached_tokens.any():
+            yield "The stated cached tokens are taken to hit, whatever has been evicted."
+    yield from round_warnings(entry.deployment, requests)
+    for pool in run.pools:
+        yield from pool.warnings
+        if pool.memory.overstates_capacity(pool.mean_context):
+            yield OVERSTATED_CAPACITY
+        yield from speed_warnings(pool.scenario, pool.deployment, library)
+        yield from price_warnings(pool.scenario, pool.deployment, pool.site)
+
+
+def _rejection(run: Run, rejected: int) -> str:
+    longest = longest_context(run.pools) + 1
+    if longest <= 1:
+        return "It does not fit: the weights leave no room for a request; `tokenroof fit` finds a remedy."
+    cause = "fit"
+    for pool in run.pools:
+        if longest == pool.scenario.max_model_len:
+            cause = "--max-model-len allows"
+        elif longest == LONGEST_CONTEXT:
+            cause = "a simulation allows"
+        elif longest == context_limit(pool.scenario, pool.deployment.model):
+            cause = "the model's config allows; if you extend its context, give --max-model-len"
+    return f"Rejected {rejected:,} of the requests, longer than the {longest:,} tokens that {cause}."

@@ -1,0 +1,79 @@
+"""The part of a run that its rates, prices and percentiles describe."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenroof.arrays import Values
+from tokenroof.serving.request_times import Times, served_by_pool
+from tokenroof.serving.running import Run
+from tokenroof.serving.statistics import means_over_time
+
+_BINS = 64
+_CACHE_BINS = 8  # fewer, since few requests may miss
+# The ramp-up is over when the fleet first holds this share of the requests that it holds in the second
+# half of the run. An exponential approach that gets there in the first half leaves a bias below 2%.
+_RISEN = 0.97
+_CLEARED = 1.5  # times the later waits: a queue that built up while the cache was cold is then gone
+_LEAST_LIFETIMES = 4  # in a window, so that it averages over waves of requests of equal length
+
+
+@dataclass(frozen=True)
+class Window:
+    start_s: float
+    end_s: float
+    requests: Values  # whether each one started within it
+
+    @property
+    def seconds(self) -> float:
+        return self.end_s - self.start_s
+
+    def share_of(self, starts: Values, ends: Values) -> Values:
+        """How much of each interval lies within the window."""
+        within = np.clip(ends, self.start_s, self.end_s) - np.clip(starts, self.start_s, self.end_s)
+        instants = (self.start_s <= starts) & (starts <= self.end_s)
+        return np.divide(within, ends - starts, out=instants * 1.0, where=ends > starts)
+
+    def completed(self, times: Times) -> tuple[float, float]:
+        """Requests and output tokens. A request that passes an edge counts in part."""
+        times = times.take(times.served)
+        shares = self.share_of(times.first_token, times.done)
+        return float(shares.sum()), float(np.sum(shares * times.output_tokens))
+
+
+def whole_run(times: Times) -> Window:
+    return Window(0.0, times.duration_s, times.served)
+
+
+def steady_window(run: Run, times: Times) -> Window | None:
+    """From the end of the ramp-up to the start of the drain. None if the fleet is not steady for long."""
+    if not times.served.any():
+        return None
+    # The load lasts until the arrivals have ended and some pool has emptied its queue.
+    queues_empty = min(float(each.started.max()) for each in served_by_pool(run, times))
+    loaded_s = max(float(np.nanmax(times.arrived)), queues_empty)
+    served = times.take(times.served)
+    running = means_over_time(served.started, served.done, 1.0, loaded_s / _BINS, _BINS)
+    filled = int(np.argmax(running >= _RISEN * running[_BINS // 2 :].mean()))
+    warm = max(filled, round(cache_warmup_share(run, times) * _BINS))
+    queued = means_over_time(served.arrived, served.started, 1.0, loaded_s / _BINS, _BINS)
+    cleared = warm + int(np.argmax(queued[warm:] <= _CLEARED * queued[_BINS // 2 :].mean()))
+    risen_s = cleared * loaded_s / _BINS
+
+    # Requests that ran beside the ramp-up, or will run beside the drain, are faster than the rest.
+    long_request_s = float(np.quantile(served.running_s, 0.9))
+    start, end = risen_s + long_request_s, loaded_s - long_request_s
+    if start > loaded_s / 2 or end - start < _LEAST_LIFETIMES * served.running_s.mean():
+        return None
+    within = (start <= times.started) & (times.started <= end)
+    return Window(start, end, within) if within.any() else None
+
+
+def cache_warmup_share(run: Run, times: Times) -> float:
+    """The share of the requests that come before the prefix cache misses as seldom as it does later."""
+    hits = np.frombuffer(run.journal.hit_tokens, dtype=np.int64)[times.served]
+    if len(hits) < _CACHE_BINS or not hits.any():
+        return 0.0
+    shares = 1 - hits / run.requests.input_tokens[times.served]
+    missed = np.array([each.mean() for each in np.array_split(shares, _CACHE_BINS)])
+    return int(np.argmax(missed * _RISEN <= missed[_CACHE_BINS // 2 :].mean())) / _CACHE_BINS
