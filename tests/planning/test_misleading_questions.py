@@ -27,9 +27,9 @@ def test_requests_that_max_model_len_turns_away_are_not_counted_as_served(tmp_pa
     trace = trace_of(tmp_path, ([(100, 10)] * 19 + [(900, 500)]) * 10)
     answer = planned(**H100, trace=trace, max_model_len=200, price={"h100-sxm": 3.6})
 
-    # 19 of 20 requests a second, of 10 tokens each, for a tenth of a cent a second.
-    assert answer.plans[0].requests_per_s == pytest.approx(0.95)
-    assert answer.plans[0].usd_per_million_output_tokens == pytest.approx(1e-3 / 9.5 * 1e6)
+    # 190 requests of 10 tokens, the last at 198 s, for a tenth of a cent a second.
+    assert answer.plans[0].requests_per_s == pytest.approx(190 / 198, rel=1e-3)
+    assert answer.plans[0].usd_per_million_output_tokens == pytest.approx(0.198 / 1900 * 1e6, rel=1e-3)
     assert any("turns away 5.00%" in warning for warning in answer.warnings)
 
 

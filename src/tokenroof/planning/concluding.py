@@ -72,7 +72,9 @@ def _plan(
     design, footing = trial.design, trial.footing
     scenario = design.scenario(question, trial.counts, trial.load, min(trial.requests, MOST_REQUESTS))
     accepted = question.accepted
-    rate = trial.requests_per_s if question.closed else trial.load * float(accepted.mean())
+    # A steady fleet that keeps up serves what it is offered, which a run shows only up to chance.
+    keeps_up = question.steady and not trial.overloaded
+    rate = trial.load * float(accepted.mean()) if keeps_up else trial.requests_per_s
     mean_output = float(question.sample.output_tokens[accepted].sum() / max(accepted.sum(), 1))
     tokens_per_hour = rate * mean_output / design.groups[0].shape.site.paid_hours(1.0)
     saving = None

@@ -116,8 +116,8 @@ class Design:
             options["concurrency"] = math.ceil(load - 1e-9)
         elif question.load is None or not question.scenario.trace:
             options["rate"] = load
-        if not question.scenario.trace:
-            options["requests"] = requests
+        if not question.scenario.trace:  # with a rate and no count, `simulate` runs until it is steady
+            options["requests"] = requests if question.closed else None
         return Scenario().updated(options | self._options(counts))
 
     def _options(self, counts: Counts) -> dict[str, Any]:

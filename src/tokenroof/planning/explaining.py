@@ -86,7 +86,11 @@ def plan_warnings(question: Question, trials: Sequence[Trial], stored_dtype: str
     if not question.limits:
         yield "No latency limit is given, so a plan need only keep up; add --ttft-ms or --tpot-ms."
     if turned_away := 1 - question.accepted.mean():
-        yield f"--max-model-len turns away {turned_away:.2%} of the requests; the figures are for the rest."
+        cause, fix = "--max-model-len", ""
+        if not question.scenario.max_model_len:
+            cause = f"The model's limit of {question.longest_context:,} tokens"
+            fix = " If you extend its context, give --max-model-len."
+        yield f"{cause} turns away {turned_away:.2%} of the requests; the figures are for the rest.{fix}"
     for trial in trials:
         if _trace_lifetimes(question, trial) < _STEADY_LIFETIMES:
             yield "The trace is short for this load, so a fleet that falls behind in the long run may pass."

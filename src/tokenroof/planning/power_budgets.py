@@ -11,7 +11,9 @@ from tokenroof.errors import InputError
 from tokenroof.planning.question import Question
 from tokenroof.planning.sizing import largest
 from tokenroof.planning.trials import Bench, Trial
-from tokenroof.serving.outcomes import Times, is_overloaded, over_time
+from tokenroof.serving.outcomes import device_watts
+from tokenroof.serving.overload import verdict_of
+from tokenroof.serving.request_times import Times
 
 # Shares of the budget above which low-priority replicas are capped, and then all of them.
 _CAP_LOW_ABOVE, _CAP_ALL_ABOVE = 0.8, 0.89
@@ -46,10 +48,9 @@ def power_budget(question: Question, trial: Trial, low_share: float) -> PowerBud
     budget = question.scenario.max_kw or trial.counts[0] * shape.kilowatts
     cap = min(tdp * _CAP_SHARE_OF_TDP, question.scenario.power_cap_w or math.inf)
     slowed = replace(question, scenario=question.scenario.model_copy(update={"power_cap_w": cap}))
-    (free, free_times), (capped, capped_times) = (
+    (free, free_times, _), (capped, capped_times, falls_behind) = (
         _readings(Bench(each, trial.design), trial) for each in (question, slowed)
     )
-    keeps_up = question.closed or not is_overloaded(capped_times)
     partly = low_share * capped + (1 - low_share) * free
 
     def under_policy(replicas: int) -> tuple[Values, Values, Values]:
@@ -59,7 +60,7 @@ def power_budget(question: Question, trial: Trial, low_share: float) -> PowerBud
 
     def holds(replicas: int) -> bool:
         kilowatts, low, everyone = under_policy(replicas)
-        rare = everyone if keeps_up else low
+        rare = low if falls_behind else everyone
         return bool(kilowatts.max() <= budget and rare.mean() <= _RARELY)
 
     at_tdp = math.floor(budget / shape.kilowatts + 1e-9)
@@ -97,13 +98,14 @@ def power_warnings(question: Question, budget: PowerBudget) -> Iterator[str]:
             )
 
 
-def _readings(bench: Bench, trial: Trial) -> tuple[Values, Times]:
-    """The kilowatts of a mean replica while requests are arriving, as a row's meter would read them."""
+def _readings(bench: Bench, trial: Trial) -> tuple[Values, Times, bool]:
+    """A mean replica's kilowatts as a meter reads them during the arrivals, and whether it is overloaded."""
     cell = trial.counts if bench.question.scenario.trace else bench.cell(trial.counts)
-    run = bench.simulated(cell, trial.load, cell[0] / trial.counts[0], bench.run_length(cell))
+    requests = bench.run_length(trial.counts, cell, trial.load)
+    run = bench.simulated(cell, trial.load, cell[0] / trial.counts[0], requests)
     times, shape = Times.of(run), trial.design.groups[0].shape
     # A closed loop runs longer when it is capped, so both runs are cut into as many readings.
     span = float(np.nanmax(times.arrived)) or float(np.nanmax(times.done))
     readings = int(np.clip(trial.duration_s / _READING_S, 1, _MOST_READINGS))
-    (watts,) = over_time(run, times, span, readings)[1]
-    return shape.devices * (watts + shape.site.host_watts) / 1000, times
+    (watts,) = device_watts(run, 0.0, span, readings)
+    return shape.devices * (watts + shape.site.host_watts) / 1000, times, verdict_of(run, times).overloaded

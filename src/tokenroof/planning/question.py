@@ -12,6 +12,7 @@ from tokenroof.deploying import Library
 from tokenroof.errors import InputError
 from tokenroof.option_groups import ClusterOptions
 from tokenroof.scenario import Scenario
+from tokenroof.serving.pools import context_limit
 from tokenroof.serving.traffic import requests_of, traffic_of
 from tokenroof.steady.modes import Lengths
 from tokenroof.workloads import shaping
@@ -36,6 +37,11 @@ class Question:
         return self.scenario.concurrency is not None
 
     @property
+    def steady(self) -> bool:
+        """Whether the traffic is generated at a rate, so that it is judged without ramp-up and drain."""
+        return not (self.closed or self.scenario.trace)
+
+    @property
     def quantile(self) -> float:
         return self.scenario.percentile / 100
 
@@ -46,7 +52,9 @@ class Question:
 
     @cached_property
     def longest_context(self) -> int:
-        return self.scenario.max_model_len or int(self.sample.contexts.max())
+        scenario = self.scenario
+        model = self.library.model(scenario.model_copy(update={"weight_dtype": None}))
+        return scenario.max_model_len or min(int(self.sample.contexts.max()), context_limit(scenario, model))
 
     @cached_property
     def accepted(self) -> Values:

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice, product
 
-from tokenroof.options import MOST_REPLICAS
 from tokenroof.planning.designs import Design, Group
 from tokenroof.planning.mixing import Mix, mix
+from tokenroof.planning.near_misses import at_its_best, by_distance, most_promising
 from tokenroof.planning.question import Question
 from tokenroof.planning.shapes import Shape, batch_limits
-from tokenroof.planning.sizing import Confirmation, Order, bound, confirm, largest, score, size_roughly
-from tokenroof.planning.trials import Bench, Trial
+from tokenroof.planning.sizing import Confirmation, Order, bound, confirm, score, size_roughly
+from tokenroof.planning.trials import Trial
 from tokenroof.workers import Advance, Workers
 
 PLANS = 3
@@ -19,8 +19,7 @@ PLANS = 3
 # and so neither do the results.
 _WAVES = (2, 4, 8, 16, 16)
 _RUNNER_UP = 1.5
-_LIGHT_LOAD = 0.3  # of what a replica could carry; more replicas than that gives hardly help a latency
-_SHAPES_A_POOL, _KINDS_IN_A_MIX, _NEAR_MISSES = 2, 5, 4
+_SHAPES_A_POOL, _KINDS_IN_A_MIX = 2, 5
 
 
 @dataclass
@@ -49,7 +48,7 @@ class Search:
         yield from self._in_waves(aggregated, rivals=PLANS)
         variants = [
             Design((Group("both", shape, shape.carrying(question)),))
-            for trial in self._ranked(self.rough)[:1] or self._by_distance(self.rough)[:2]
+            for trial in self._ranked(self.rough)[:1] or by_distance(question, self.rough)[:2]
             for group in trial.design.groups
             for shape in islice(batch_limits(question, group.shape, group.carrying), 1, None)
             if shape.memory.sequences_per_rank(question.longest_context) >= 1
@@ -64,8 +63,6 @@ class Search:
         yield
         if question.scenario.mixed_fleet and question.load is not None and not question.closed:
             self._mix(aggregated)
-        if not self.best():
-            self._stretch(groups)
         yield
 
     def best(self) -> list[Trial]:
@@ -85,17 +82,29 @@ class Search:
         return list(by_make.values())
 
     def nearest_miss(self) -> Trial | None:
-        return next(
-            iter(self._by_distance([*self.confirmed, *(each for each in self.rough if not each.passed)])),
-            None,
+        """Of a search that found no plan: the cheapest fleet that comes about as near as any can."""
+        question = self.question
+        tried = [*self.confirmed, *(each for each in self.rough if not each.passed)]
+        tried += self.workers(at_its_best, most_promising(question, self._groups("both")))
+        if (nearest := next(iter(by_distance(question, tried)), None)) is None:
+            return None
+        if nearest.overloaded or nearest.rejected or nearest.miss <= 1:
+            return nearest
+        limits = {name: limit * max(nearest.misses[name], 1) for name, limit in question.limits.items()}
+        relaxed = replace(question, scenario=question.scenario.model_copy(update=limits))
+        search = Search(relaxed, self.shapes, self.workers, self.progress)
+        search.run()
+        cheapest = min([*search.best()[:1], nearest], key=lambda trial: score(question, trial))
+        if cheapest is nearest:
+            return nearest
+        misses = {
+            name: cheapest.misses[name] * limits[name] / limit for name, limit in question.limits.items()
+        }
+        groups = (
+            each._replace(carrying=each.shape.carrying(question, each.role))
+            for each in cheapest.design.groups
         )
-
-    def _by_distance(self, trials: Sequence[Trial]) -> list[Trial]:
-        def distance(trial: Trial) -> tuple[bool, bool, float]:
-            over_budget = trial.design.exceeded(self.question, trial.counts, trial.watts) is not None
-            return trial.rejected, trial.overloaded, max(trial.miss, float(over_budget))
-
-        return sorted(trials, key=distance)
+        return replace(cheapest, misses=misses, design=replace(cheapest.design, groups=tuple(groups)))
 
     def _groups(self, role: str) -> list[Group]:
         groups = []
@@ -200,27 +209,3 @@ class Search:
             self.confirmed += filter(
                 None, self.workers(mix, [Mix(question, kinds, self._cutoff(self.confirmed, 1))])
             )
-
-    def _stretch(self, groups: Sequence[Group]) -> None:
-        """With nothing found, see how near the quickest and the largest shapes come."""
-        quickest = sorted(groups, key=lambda group: (group.carrying.miss, group.shape.devices))
-        roomiest = sorted(groups, key=lambda group: -group.carrying.rate / group.shape.devices)
-        within = [group for group in groups if not Design((group,)).exceeded(self.question, (1,))]
-        smallest = [min(groups, key=lambda group: group.shape.devices)] if groups and not within else []
-        picks = [
-            [group for group in ranked if any(group is each for each in within)][: _NEAR_MISSES // 2]
-            for ranked in (quickest, roomiest)
-        ]
-        orders = [
-            Order(self.question, Design((group,)), math.inf) for group in (*picks[0], *picks[1], *smallest)
-        ]
-        self.confirmed += self.workers(_at_its_best, orders)
-
-
-def _at_its_best(order: Order) -> Trial:
-    """The design at a light load, or as light as the budget allows."""
-    question, design, _ = order
-    light = 1.0 if question.closed else design.groups[0].carrying.rate * _LIGHT_LOAD
-    most = largest(lambda count: not design.exceeded(question, (count,)), MOST_REPLICAS)
-    load = question.load or light
-    return Bench(question, design).trial((max(1, min(most, math.ceil(load / light))),), load)

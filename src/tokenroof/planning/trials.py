@@ -9,10 +9,13 @@ import numpy as np
 from tokenroof.arrays import Values
 from tokenroof.planning.designs import Counts, Design, Footing
 from tokenroof.planning.question import MOST_REQUESTS, Question
-from tokenroof.serving.fleets import router_of
-from tokenroof.serving.outcomes import Times, is_overloaded, over_time
+from tokenroof.serving.fleets import router_of, scaled_down
+from tokenroof.serving.outcomes import device_watts
+from tokenroof.serving.overload import verdict_of
 from tokenroof.serving.pools import Pool, pools_of
+from tokenroof.serving.request_times import Times, pool_numbers
 from tokenroof.serving.running import Run, run
+from tokenroof.serving.windows import Window, steady_window, whole_run
 
 # A larger fleet is judged by a cell of it with the same load on each replica. Small fleets even out
 # bursts less well than large ones, so that errs on the safe side.
@@ -23,6 +26,9 @@ _ROUGH_DIVISOR, _FINE_FROM = 4, 12
 # The run is cut into batches, whose scatter gives a percentile's standard error. Another seed has an
 # error of its own, so the margin is this many times the root of two of them.
 _BATCHES, _STANDARD_ERRORS = 8, 2.5
+# A final wait of this share of the run might be an overload under another seed.
+_DOUBTFUL_BACKLOG = 0.01
+_LONGEST_TRIAL = 8 * MOST_REQUESTS  # for a fleet that is slow to fill
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +87,7 @@ class Bench:
         if question.scenario.trace:
             return self._judged(counts, load, counts, len(question.sample))
         cell = self.cell(counts)
-        requests = self.run_length(cell)
+        requests = self.run_length(counts, cell, load)
         if self.rough:
             return self._judged(counts, load, cell, requests // _ROUGH_DIVISOR)
         trial = self._judged(counts, load, cell, requests)
@@ -99,16 +105,16 @@ class Bench:
         affordable = (
             MOST_REQUESTS / 2 / _LIFETIMES / max(group.carrying.batch for group in self.design.groups)
         )
-        for size in range(max(len(counts), min(_CELL, int(affordable))), total):
-            cell = tuple(max(1, round(count * size / total)) for count in counts)
-            scales = [part / whole for part, whole in zip(cell, counts, strict=True)]
-            if max(scales) <= min(scales) * _CELL_MISMATCH:
-                return cell
-        return counts
+        return scaled_down(counts, min(_CELL, int(affordable)), _CELL_MISMATCH)[0]
 
-    def run_length(self, cell: Counts) -> int:
-        groups = zip(cell, self.design.groups, strict=True)
-        running = sum(count * group.carrying.batch for count, group in groups if group.role != "prefill")
+    def run_length(self, counts: Counts, cell: Counts, load: float) -> int:
+        groups = [
+            each for each in zip(counts, cell, self.design.groups, strict=True) if each[2].role != "prefill"
+        ]
+        running = sum(count * group.carrying.batch for _, count, group in groups)
+        # A lighter load has fewer requests in flight, by Little's law at least in proportion.
+        carried = sum(count * group.carrying.rate for count, _, group in groups)
+        running *= 1.0 if self.question.closed else min(load / (carried or load), 1.0)
         wanted = max(_LEAST_REQUESTS, _LIFETIMES * running, _TAIL_REQUESTS / (1 - self.question.quantile))
         return max(self.question.scenario.requests or 0, round(min(wanted, MOST_REQUESTS)))
 
@@ -125,14 +131,23 @@ class Bench:
         scale = max(part / whole for part, whole in zip(cell, counts, strict=True))
         finished = self.simulated(cell, load, scale, requests)
         times = Times.of(finished)
-        served = np.isfinite(times.done)
-        duration = float(np.max(times.done[served], initial=0.0))
+        verdict, confirming = verdict_of(finished, times), question.seeded and not self.rough
+        overloaded = verdict.overloaded or (confirming and verdict.backlog_share > _DOUBTFUL_BACKLOG)
+        window = steady_window(finished, times) if question.steady else None
+        if question.steady and confirming and not (window or overloaded) and times.served.any():
+            if 2 * requests <= _LONGEST_TRIAL:
+                return self._judged(counts, load, cell, 2 * requests)
+            overloaded = True  # it has been filling all this time
+        window = window or whole_run(times)
         latencies, misses = {}, {}
         for name in ("ttft_ms", "tpot_ms"):
-            latencies[name], margin = self._percentile(getattr(times, name))
+            latencies[name], margin = self._percentile(getattr(times, name)[window.requests])
             if name in question.limits:
                 misses[name] = float(np.nan_to_num(latencies[name] + margin)) / question.limits[name]
-        queued = np.nansum(times.admitted - times.arrived)
+        # What passes the longest context is rejected by any fleet, which the percentile may allow.
+        accepted = finished.requests.contexts <= question.longest_context
+        seconds = (window.seconds or 1.0) * scale
+        present = window.share_of(times.arrived, times.done) * (times.done - times.arrived)
         return Trial(
             design=self.design,
             counts=counts,
@@ -140,27 +155,25 @@ class Bench:
             requests=math.ceil(requests / scale),
             latencies=latencies,
             misses=misses,
-            overloaded=not question.closed
-            and is_overloaded(times, strict=question.seeded and not self.rough),
-            # What passes a stated --max-model-len is turned away by choice, as far as the percentile allows.
-            rejected=bool(served.mean() < (question.quantile if question.scenario.max_model_len else 1)),
-            queues_to_start=bool(queued > np.sum(times.waited)),
-            watts=tuple(float(np.mean(each)) for each in over_time(finished, times, duration)[1]),
-            in_flight=float(np.nansum(times.done - times.arrived)) / (duration or 1.0) / scale,
-            requests_per_s=float(served.sum()) / (duration or 1.0) / scale,
-            duration_s=duration,
-            missing_groups=self._missing_groups(finished, times, cell),
+            overloaded=overloaded,
+            rejected=bool(accepted.mean() < question.quantile or not times.served[accepted].all()),
+            queues_to_start=bool(np.nansum(times.admitted - times.arrived) > np.sum(times.waited)),
+            watts=tuple(
+                float(each.mean()) for each in device_watts(finished, window.start_s, window.seconds)
+            ),
+            in_flight=float(np.nansum(present)) / seconds,
+            requests_per_s=window.completed(times)[0] / seconds,
+            duration_s=times.duration_s,
+            missing_groups=self._missing_groups(finished, times, window),
         )
 
-    def _missing_groups(self, finished: Run, times: Times, cell: Counts) -> tuple[int, ...]:
+    def _missing_groups(self, finished: Run, times: Times, window: Window) -> tuple[int, ...]:
         if self.design.kind != "mixed":
             return ()
-        groups = np.searchsorted(
-            np.cumsum(cell), np.frombuffer(finished.journal.replica, dtype=np.int64), "right"
-        )
+        groups = np.where(window.requests, pool_numbers(finished), -1)
         return tuple(
             group
-            for group in range(len(cell))
+            for group in range(len(finished.pools))
             if any(
                 sum(self._percentile(getattr(times, name)[groups == group])) > limit
                 for name, limit in self.question.limits.items()
