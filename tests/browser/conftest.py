@@ -1,9 +1,11 @@
 import os
 import shutil
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import pytest
+from web.explorers import explorer
 
+_PATIENCE_MS = 20_000
 _FLAGS = (
     "--disable-gpu",
     "--disable-quic",
@@ -21,8 +23,9 @@ def chromium():
     program = shutil.which("chromium")
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=_PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=_FLAGS)
         yield browser
@@ -48,7 +51,7 @@ def page(chromium, complaints):
         dialog.dismiss()
 
     context = chromium.new_context(viewport={"width": 1280, "height": 900})
-    context.set_default_timeout(20_000)
+    context.set_default_timeout(_PATIENCE_MS)
     context.route(_is_outside, refuse)
     context.on("console", lambda said: said.type == "error" and complaints.append(f"console: {said.text}"))
     context.on("weberror", lambda raised: complaints.append(f"exception: {raised.error}"))
@@ -56,6 +59,18 @@ def page(chromium, complaints):
     yield context.new_page()
     context.close()
     assert complaints == []
+
+
+@pytest.fixture(scope="module")
+def address():
+    with explorer() as address:
+        yield address
+
+
+@pytest.fixture
+def visit(page, address, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda **query: page.goto(f"{address}?{urlencode(query, doseq=True)}")
 
 
 def _is_outside(url):

@@ -28,9 +28,16 @@ def test_the_main_job_fits_one_screen_and_leads_with_the_answer(tokenroof, monke
     assert "$15.80 an hour" in outcome.words  # four devices at $3.95
 
 
-def test_bands_are_shown_where_there_are_any(tokenroof):
-    has_bands = tokenroof(f"{MAIN} --json").json["tpot_ms_low"] is not None
-    assert tokenroof(MAIN).out.count("80% band") == 3 * has_bands
+def test_a_measured_engine_shows_three_bands_and_the_ideal_one_none(tokenroof):
+    result = tokenroof(f"{MAIN} --json").json
+    shown = re.findall(r"80% band ([\d,.]+)( m?s)? to ([\d,.]+)( m?s)?", tokenroof(MAIN).words)
+    for key, (low, low_unit, high, high_unit) in zip(
+        ("ttft_ms", "tpot_ms", "output_tok_s"), shown, strict=True
+    ):
+        assert result[f"{key}_low"] < result[key] < result[f"{key}_high"]
+        for end, text, unit in (("low", low, low_unit), ("high", high, high_unit)):
+            value = float(text.replace(",", "")) * (1000 if unit == " s" else 1)
+            assert value == pytest.approx(result[f"{key}_{end}"], rel=0.005)
     assert "band " not in tokenroof(f"{MAIN} --engine ideal").out
 
 

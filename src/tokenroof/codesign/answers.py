@@ -45,6 +45,13 @@ class Need:
 
 
 @dataclass(frozen=True, kw_only=True)
+class MissedTarget:
+    target: str  # a key of `estimate`
+    limit: float
+    reached: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class BreakEven:
     """The price of a changed device at which a token costs what it did, beside the price that is assumed."""
 
@@ -86,6 +93,8 @@ class WhatIf(Result):
     after: Estimate | None
     gains: Gains | None
     break_even: BreakEven | None
+    no_break_even_reason: str | None  # where a change fits and has none
+    missed_targets: list[MissedTarget]  # after the change
     sensitivity: dict[str, Sensitivity] | None  # by resource, after the change
     needs: list[Need]
     remedies: list[Remedy]

@@ -11,7 +11,7 @@ from tokenroof.codesign.optimising import at_its_best
 from tokenroof.codesign.points import Point, change_of, point_of, sharded_as, unchanged
 from tokenroof.codesign.prices import break_even, uncosted
 from tokenroof.codesign.sensitivities import sensitivities
-from tokenroof.codesign.targets import missed_options, targets_of
+from tokenroof.codesign.targets import missed_options, missed_targets, targets_of
 from tokenroof.deploying import Library
 from tokenroof.errors import InputError
 from tokenroof.options import spelt
@@ -36,6 +36,7 @@ def compare(scenario: Scenario, library: Library, advance: Advance | None = None
     before, lacking = _before(scenario, after, library) if change else (after, [])
     fits = after.estimate.fits
     both = before if change and fits else None
+    price = break_even(scenario, both.point, after.point) if both else None
     designs, axes = design_space(scenario, library, advance)
     warnings = [*lacking, *_warnings(scenario, both, after, library)]
     if not change and not scenario.vary:
@@ -56,7 +57,11 @@ def compare(scenario: Scenario, library: Library, advance: Advance | None = None
         before=before.estimate if before and before.estimate.fits else None,
         after=after.estimate if fits else None,
         gains=_gains(both.point, after.point) if both else None,
-        break_even=break_even(scenario, both.point, after.point) if both else None,
+        break_even=price,
+        no_break_even_reason=_why_no_break_even(scenario, both, after)
+        if change and fits and not price
+        else None,
+        missed_targets=missed_targets(after.scenario, after.point),
         sensitivity=sensitivities(after.scenario, after.point, library) if fits else None,
         needs=needs(after.scenario, after.point, library),
         remedies=after.estimate.remedies,
@@ -85,6 +90,18 @@ def _before(scenario: Scenario, after: _Side, library: Library) -> tuple[_Side |
         return side, []
     mend = "" if scenario.optimize else " --optimize with no --tp gives each side its own sharding."
     return None, [f"Before the change it {side.point.misfit}{mend}"]
+
+
+def _why_no_break_even(scenario: Scenario, before: _Side | None, after: _Side) -> str:
+    if before:
+        return "the device has no price before the change"
+    devices = after.estimate.devices
+    where = (
+        "at any sharding that was tried"
+        if scenario.optimize
+        else f"on {devices:,} device{'s' * (devices > 1)}"
+    )
+    return f"without the change the model cannot run {where}, so there is no earlier cost to compare with"
 
 
 def _gains(before: Point, after: Point) -> Gains:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenroof.arrays import Values
+from tokenroof.codesign.answers import MissedTarget
 from tokenroof.codesign.points import Point
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.power import peak_watts
@@ -38,6 +39,14 @@ def targets_of(scenario: Scenario) -> list[Target]:
         Target(option, figure, limit)
         for option, figure in _FIGURE_OF_OPTION.items()
         if (limit := getattr(scenario, option))
+    ]
+
+
+def missed_targets(scenario: Scenario, point: Point) -> list[MissedTarget]:
+    return [
+        MissedTarget(target=target.figure, limit=target.limit, reached=reached)
+        for target in targets_of(scenario)
+        if (reached := point.known(target.figure)) is not None and target.miss(reached) > 1
     ]
 
 

@@ -79,7 +79,8 @@ def _opening(view: View) -> str:
         markup.element("dt", each.label) + markup.element("dd", each.value) + markup.element("dd", each.note)
         for each in view.figures
     )
-    return markup.element("h1", view.headline) + f"<dl>{markup.wrapped('div', cards)}</dl>"
+    findings = "".join(markup.element("p", each) for each in view.findings)
+    return markup.element("h1", view.headline) + f"{findings}<dl>{markup.wrapped('div', cards)}</dl>"
 
 
 def _section(section: Section) -> str:

@@ -8,6 +8,7 @@ from tokenroof.options import spelt
 from tokenroof.report.deployments import lengths_text, sharding_parts
 from tokenroof.report.estimates import waiting_requests
 from tokenroof.report.layout import Rows
+from tokenroof.report.limit_names import limit_name
 from tokenroof.report.numbers import counted, dollars, duration, number
 from tokenroof.steady.estimating import Estimate
 
@@ -67,6 +68,21 @@ def headline(result: WhatIf) -> str:
 
 def answer(result: WhatIf) -> str:
     """The headline, with what the change buys."""
+    misses = len(result.missed_targets) * (not result.designs)
+    return _gain(result) + f"; it misses {counted(misses, 'target')}" * bool(misses)
+
+
+def findings(result: WhatIf) -> Iterator[str]:
+    """The bad news, which a reader must not have to look for."""
+    subject = "After the change, it" if result.change else "As it is, it"
+    for miss in result.missed_targets:
+        target, show = _TARGETS[miss.target]
+        yield f"{subject} misses a target: {target.format(show(miss.limit))}. It reaches {show(miss.reached)}."
+    if result.no_break_even_reason:
+        yield f"There is no break-even price: {result.no_break_even_reason}."
+
+
+def _gain(result: WhatIf) -> str:
     if frontier := [each.name for each in result.designs if each.on_frontier]:
         designs = counted(len(result.designs), "design")
         best = " and ".join(frontier) if len(frontier) <= _MOST_NAMED else f"{len(frontier):,}"
@@ -112,7 +128,7 @@ def comparison_rows(result: WhatIf) -> Rows:
         "tok/s a watt": lambda side: number(side.output_tokens_per_joule),
         "tokens a gCO2e": lambda side: number(side.output_tokens_per_gco2e),
         "a million tokens": lambda side: dollars(side.usd_per_million_output_tokens),
-        "limited by": lambda side: str(side.bottleneck),
+        "limited by": lambda side: limit_name(side.bottleneck),
     }
     gains = {label: getattr(result.gains, key, None) for key, label in GAIN_NAMES.items()}
     rows = [("", *sides(result), "Gain")]
@@ -156,7 +172,7 @@ def need_answers(needs: list[Need]) -> dict[str, list[tuple[str, str]]]:
     for need in needs:
         target, show = _TARGETS[need.target]
         if not need.met:
-            limit = f", limited by {need.bottleneck}" if need.bottleneck else ""
+            limit = f", limited by {limit_name(need.bottleneck)}" if need.bottleneck else ""
             answer = f"none would do: 1,024 times better gives {show(need.reached)}{limit}"
         elif need.factor is None:
             answer = "any would do"

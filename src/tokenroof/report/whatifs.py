@@ -12,6 +12,8 @@ _NEED_INDENT = 20
 def lines(result: WhatIf, width: int) -> Lines:
     yield from prose(wording.headline(result), width, "bold" if result.fits else "bold red")
     yield from prose(wording.basis(result), width)
+    for finding in wording.findings(result):
+        yield from prose(finding, width, "bold yellow")
     for block in (_designs, _comparison, _prices_and_placement, _sensitivity, _needs, _cautions):
         if found := list(block(result, width)):
             yield from (BLANK, *found)

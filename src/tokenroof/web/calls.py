@@ -3,10 +3,12 @@
 import inspect
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from tokenroof import api
 from tokenroof.api.questions import OPTIONS, question_for
@@ -16,31 +18,39 @@ from tokenroof.files import confined_to, read_bytes
 from tokenroof.option_groups import FleetOptions
 from tokenroof.options import listed, spelt
 from tokenroof.report.views import view_of
-from tokenroof.scenario import Scenario, option_name
+from tokenroof.report.views.parts import Action
+from tokenroof.scenario import PATH_OPTIONS, Scenario, option_name
+from tokenroof.steady.estimating import Estimate
+from tokenroof.web.effective_options import comparable
+from tokenroof.web.folder import Folder
 from tokenroof.web.limits import MOST_UPLOAD_BYTES
 from tokenroof.web.uploads import Uploads
 from tokenroof.workers import Advance
 
 FlagValue = str | bool | list[str]
 
+# A fleet of unlike pools has no flags, so the command line reads it from a scenario file of this name.
+_FLEET_FILE = "fleet.toml"
+
 
 @dataclass(frozen=True)
 class Call:
     command: str
     flags: Mapping[str, FlagValue]
-    files: Mapping[str, bytes]  # by name; it can read no others
+    files: Folder  # it can read no others
+    fleet: Mapping[str, Any]  # the options that have no flags
 
     @property
     def command_line(self) -> str:
         line = [word for name, value in self.flags.items() for word in _words(name, value)]
         if line[:1] == [spelt(OPTIONS[self.command][0])]:  # the subject goes without its flag
             del line[0]
-        return shlex.join(["tokenroof", self.command, *line])
+        return shlex.join(["tokenroof", self.command, *line, *["--scenario", _FLEET_FILE] * bool(self.fleet)])
 
     def question(self) -> Scenario:
         """With its main names looked up too, so that a wrong one is refused before a job starts."""
         with confined_to(self.files):
-            question, library = question_for(self.command, self.flags, None), Library()
+            question, library = question_for(self.command, {**self.flags, **self.fleet}, None), Library()
             if question.model and not question.results:  # samples may know a model by a name of their own
                 library.model(Scenario(model=question.model, set=question.set))
             for hardware in filter(None, listed(question.hardware)):
@@ -55,34 +65,70 @@ class Call:
         controls = {"workers": 1, "progress": progress or False}
         taken = inspect.signature(function).parameters
         with confined_to(self.files):
-            result = function(**self.flags, **{name: controls[name] for name in controls if name in taken})
-            view = view_of(result)
-        text = json.dumps({"result": result.to_dict(), "view": view}, default=_plain)
+            result = function(
+                **self.flags, **self.fleet, **{name: controls[name] for name in controls if name in taken}
+            )
+            shown = {"result": result.to_dict(), "view": view_of(result)}
+            if isinstance(result, Estimate):
+                shown["comparable"] = comparable(result)
+        text = json.dumps(shown, default=self._plain)
         answer = json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN or infinity
-        return {"command_line": self.command_line, "files": list(self.files), **answer}
+        made = {_FLEET_FILE: tomli_w.dumps(self.fleet)} if self.fleet else {}
+        return {
+            "command_line": self.command_line,
+            "files": [*self.files, *made],
+            "made_files": made,
+            **answer,
+        }
+
+    def _plain(self, value: object) -> object:
+        """`asdict` would copy every number of every chart."""
+        if isinstance(value, Action):
+            options = _with_paths(value.options, self.files.id_of)
+            return vars(value) | {"options": {name: _for_address(name, options[name]) for name in options}}
+        return vars(value) if is_dataclass(value) else str(value)
 
 
-def _plain(value: object) -> object:
-    """`asdict` would copy every number of every chart."""
-    return vars(value) if is_dataclass(value) else str(value)
+def _with_paths(value: Any, change: Callable[[str], str]) -> Any:
+    """Options, with each one that may name a file changed, in their pools too."""
+    if isinstance(value, list):
+        return [_with_paths(each, change) for each in value]
+    if not isinstance(value, Mapping):
+        return value
+    return {
+        name: change(each) if name in PATH_OPTIONS and isinstance(each, str) else _with_paths(each, change)
+        for name, each in value.items()
+    }
+
+
+def _for_address(name: str, value: object) -> FlagValue | None:
+    if name in FleetOptions.model_fields:
+        return json.dumps(value)
+    return None if value is None else flag_value(option_name(name), value)
 
 
 def options_of(command: str) -> list[str]:
-    """A fleet has no flags, so no command line could equal it."""
+    """Those that have flags."""
     return [name for name in OPTIONS[command] if name not in FleetOptions.model_fields]
 
 
 def call_of(command: str, body: bytes, uploads: Uploads) -> Call:
     try:
-        typed = _flags(json.loads(body))
+        options = json.loads(body)
+        if not isinstance(options, dict):
+            raise InputError(
+                'the options are not a JSON object; send one, such as {"model": "llama-3.1-8b"}.'
+            )
+        tables = {name: options.pop(name) for name in FleetOptions.model_fields if name in options}
+        typed = _flags(options)
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
         raise InputError(f"the options are not valid JSON: {error}; send one object.") from None
-    taken = options_of(command)
-    if refused := [name for name in typed if name not in taken]:
+    taken = OPTIONS[command]
+    if refused := [name for name in (*typed, *tables) if name not in taken]:
         raise InputError(f"the explorer's {command} does not take {refused[0]}; drop it.")
-    files: dict[str, bytes] = {}
+    files = uploads.folder()
     flags: dict[str, FlagValue] = {}
     for name in sorted(typed, key=["model", "hardware", *taken].index):
         value = typed[name]
@@ -90,15 +136,29 @@ def call_of(command: str, body: bytes, uploads: Uploads) -> Call:
             flags[name] = [uploads.resolved(each, files) for each in value]
         else:
             flags[name] = uploads.resolved(value, files) if isinstance(value, str) else value
-    return Call(command, flags, files)
+    fleet = _with_paths(_fleet(tables), lambda spec: uploads.resolved(spec, files))
+    return Call(command, flags, files, fleet)
 
 
-def _flags(options: object) -> dict[str, FlagValue]:
-    if not isinstance(options, dict):
-        raise InputError('the options are not a JSON object; send one, such as {"model": "llama-3.1-8b"}.')
+def _fleet(tables: Mapping[str, object]) -> dict[str, Any]:
+    """An address holds these options as JSON text."""
+    try:
+        values = {name: json.loads(each) if isinstance(each, str) else each for name, each in tables.items()}
+        fleet = {
+            name: Scenario.value_of(name, each) for name, each in values.items() if each not in (None, [])
+        }
+        tomli_w.dumps(fleet)
+    except (json.JSONDecodeError, RecursionError, TypeError):
+        raise InputError("the fleet cannot be read; send it as a plan's `scenario` has it.") from None
+    return fleet
+
+
+def _flags(options: Mapping[str, object]) -> dict[str, FlagValue]:
     flags = {}
     for typed, value in options.items():
         name = option_name(typed)
+        if name in FleetOptions.model_fields:
+            raise InputError(f"{typed} is spelt {name} here; rename it.")
         if name in flags:
             raise InputError(f"{name} is given twice, under two spellings; keep one.")
         if value not in (None, [], {}):

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from tokenroof import api
 from tokenroof.devices.technologies.applying import TECHNOLOGIES
+from tokenroof.option_groups import FleetOptions
 from tokenroof.options import written
 from tokenroof.reasoning.concluding import OF_A_MODEL, OF_RESULTS
 from tokenroof.report.views import charts
@@ -36,9 +37,11 @@ class Uploaded(BaseModel):
 
 class Answer(BaseModel):
     command_line: str = Field(description="Gives the same result when run in a folder that holds `files`.")
-    files: list[str] = Field(description="The names that the command line gives to the uploads.")
+    files: list[str] = Field(description="The names of the files that the command line reads.")
+    made_files: dict[str, str] = Field(description="The text of each of `files` that is no upload.")
     result: dict[str, Any] = Field(description="The object that the command prints with --json.")
     view: View = Field(description="What the page draws. Its content may change between versions.")
+    comparable: dict[str, Any] | None = Field(None, description="Of an estimate, for the page's Compare tab.")
 
 
 class JobStatus(BaseModel):
@@ -89,6 +92,7 @@ def catalog() -> dict[str, Any]:
         "workloads": {name: preset.keywords for name, preset in PRESETS.items()},
         "technologies": {name: list(each.parameters) for name, each in TECHNOLOGIES.items()},
         "options_by_upload": _BY_UPLOAD,
+        "fleet_options": list(FleetOptions.model_fields),
         "chart_controls": charts.CONTROLS,
         "chart_layout": charts.layout(charts.axis(""), charts.axis("")),
         "most_upload_bytes": MOST_UPLOAD_BYTES,

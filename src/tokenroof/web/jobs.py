@@ -6,8 +6,9 @@ import pickle
 import secrets
 import subprocess
 import sys
+import time
 from contextlib import suppress
-from threading import Lock, Thread, Timer
+from threading import Event, Lock, Thread
 from typing import Any
 
 from tokenroof.web import limits
@@ -21,6 +22,8 @@ class Job:
         self.command_line = call.command_line
         self.progress: float | None = None
         self._outcome: dict[str, Any] | Refusal | None = None
+        self._ended = Event()
+        self._watched_at: float | None = None
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "tokenroof.web.worker"],  # -P: no module from the working folder
             stdin=subprocess.PIPE,
@@ -30,10 +33,21 @@ class Job:
         )
         self._follower = Thread(target=self._follow, args=(call,), daemon=True)
         self._follower.start()
+        Thread(target=self._enforce_limits, daemon=True).start()
 
     @property
     def running(self) -> bool:
         return self._outcome is None
+
+    @property
+    def unwatched_s(self) -> float:
+        """Zero for a job that no page has watched, since a script may poll as seldom as it likes."""
+        return 0.0 if self._watched_at is None else time.monotonic() - self._watched_at
+
+    def watch(self) -> None:
+        """The server does the waiting between polls, since browsers slow the timers of a hidden tab."""
+        self._watched_at = time.monotonic()
+        self._ended.wait(limits.POLL_S)
 
     def status(self) -> dict[str, Any]:
         if isinstance(self._outcome, Refusal):
@@ -48,12 +62,18 @@ class Job:
     def _end(self, outcome: dict[str, Any] | Refusal) -> None:
         self._outcome = self._outcome or outcome
         self._process.kill()
+        self._ended.set()
+
+    def _enforce_limits(self) -> None:
+        overdue = f"it ran past the explorer's limit of {limits.LONGEST_JOB_S:g} s; use the command line."
+        deadline = time.monotonic() + limits.LONGEST_JOB_S
+        while not self._ended.wait(min(limits.POLL_S, deadline - time.monotonic())):
+            if time.monotonic() >= deadline:
+                self._end(Refusal(413, overdue))
+            elif self.unwatched_s > limits.ORPHAN_S:
+                self._end({"state": "cancelled"})
 
     def _follow(self, call: Call) -> None:
-        overdue = f"it ran past the explorer's limit of {limits.LONGEST_JOB_S:g} s; use the command line."
-        deadline = Timer(limits.LONGEST_JOB_S, self._end, [Refusal(413, overdue)])
-        deadline.daemon = True
-        deadline.start()
         # A child that is killed breaks its pipe, or leaves half a line.
         with suppress(OSError, json.JSONDecodeError), self._process as child:
             assert child.stdin and child.stdout
@@ -62,7 +82,6 @@ class Job:
             del call
             for message in map(json.loads, child.stdout):
                 self._hear(message)
-        deadline.cancel()
         self._end(Refusal(422, "the job ended with no answer, perhaps out of memory; ask for less."))
 
     def _hear(self, message: dict[str, Any]) -> None:
@@ -81,9 +100,13 @@ class Jobs:
 
     def start(self, call: Call) -> Job:
         with self._lock:
+            running = [job for job in self._kept.values() if job.running]
+            if len(running) >= limits.RUNNING_JOBS:
+                oldest = max(running, key=lambda job: job.unwatched_s)
+                if oldest.unwatched_s <= limits.GIVES_WAY_S:
+                    raise Refusal(429, f"{limits.RUNNING_JOBS} jobs are running; wait for one, or cancel it.")
+                oldest.cancel()
             ended = [job.id for job in self._kept.values() if not job.running]
-            if len(self._kept) - len(ended) >= limits.RUNNING_JOBS:
-                raise Refusal(429, f"{limits.RUNNING_JOBS} jobs are running; wait for one, or cancel it.")
             if len(self._kept) >= limits.KEPT_JOBS:
                 del self._kept[ended[0]]
             job = Job(call)

@@ -1,8 +1,12 @@
 """What one request may ask of the explorer. The command line has none of these limits."""
 
+from collections.abc import Mapping
+
 from tokenroof.errors import InputError
+from tokenroof.options import spelt
 from tokenroof.scenario import Scenario
 from tokenroof.serving.traffic import requests_of
+from tokenroof.units import parse_count, parse_count_between
 
 MOST_OPTION_BYTES = 64_000
 MOST_UPLOAD_BYTES = 100_000_000
@@ -12,10 +16,22 @@ KEPT_UPLOAD_BYTES = 400_000_000
 RUNNING_JOBS = 2
 KEPT_JOBS = 16
 LONGEST_JOB_S = 600
+# A page keeps one poll of its job open at all times. If the polls stop, the job soon gives way to a new
+# one, and later ends by itself; the wait lets it outlive a reload or a dropped connection.
+POLL_S = 0.25
+GIVES_WAY_S = 3
+ORPHAN_S = 60
 
 MOST_REQUESTS = 1_000_000
 MOST_CLIENTS = 100_000
 MOST_REPLICAS = 2_000
+_COUNTS = {
+    "requests": (1, MOST_REQUESTS, "requests"),
+    "concurrency": (1, MOST_CLIENTS, "requests in flight"),
+    "replicas": (1, MOST_REPLICAS, "replicas"),
+    "prefill_replicas": (0, MOST_REPLICAS, "replicas"),
+    "mixed_replicas": (0, MOST_REPLICAS, "replicas"),
+}
 
 
 class Refusal(InputError):
@@ -26,19 +42,32 @@ class Refusal(InputError):
         self.status = status
 
 
+def check_counts(flags: Mapping[str, object]) -> None:
+    """Before the options are read, since a refusal there would state the command line's range."""
+    for name, (least, most, what) in _COUNTS.items():
+        if name in flags:
+            try:
+                _check_count(parse_count(flags[name]), most, what)
+                parse_count_between(flags[name], least, most)
+            except Refusal:
+                raise
+            except InputError as error:
+                raise InputError(f"{spelt(name)[2:]}: {error}") from None
+
+
+def _check_count(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise Refusal(
+            413,
+            f"{count:,} {what} are over the explorer's limit of {most:,}; ask for fewer, or use the "
+            "command line.",
+        )
+
+
 def check_job_size(question: Scenario) -> None:
-    replicas = question.replicas + question.prefill_replicas + question.mixed_replicas
-    for count, most, what in (
-        (question.requests or 0, MOST_REQUESTS, "requests"),
-        (question.concurrency or 0, MOST_CLIENTS, "requests in flight"),
-        (replicas, MOST_REPLICAS, "replicas"),
-    ):
-        if count > most:
-            raise Refusal(
-                413,
-                f"{count:,} {what} are over the explorer's limit of {most:,}; ask for fewer, or use the "
-                "command line.",
-            )
+    pooled = sum(Scenario.value_of("replicas", pool.get("replicas", 1)) for pool in question.fleet)
+    replicas = pooled or question.replicas + question.prefill_replicas + question.mixed_replicas
+    _check_count(replicas, MOST_REPLICAS, "replicas")
     if question.trace and not question.requests:
         _check_trace_size(question)
 

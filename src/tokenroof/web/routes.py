@@ -65,6 +65,7 @@ def explorer(opening: Scenario) -> FastAPI:
         return describing.Uploaded(id=await run_in_threadpool(uploads.add, name, content))
 
     def start(call: Call) -> dict[str, Any]:
+        limits.check_counts(call.flags)
         with confined_to(call.files):
             limits.check_job_size(call.question())
         return jobs.start(call).status()
@@ -75,9 +76,19 @@ def explorer(opening: Scenario) -> FastAPI:
         _add_command(app, command, uploads, start, 202, describing.JobStatus)
 
     @app.get("/api/jobs/{id}", response_model=describing.JobStatus)
-    def job(id: str) -> Response:
-        """Its progress, and at last its answer. A job whose input proved bad gives that refusal."""
+    def job(id: str, watch: str | None = None) -> Response:
+        """Its progress, and at last its answer. A job whose input proved bad gives that refusal.
+
+        With `?watch`, it waits a moment for the job to end, and the job is cancelled if such polls stop.
+        """
+        if watch is not None:
+            jobs.get(id).watch()
         return JSONResponse(jobs.get(id).status())
+
+    @app.delete("/api/jobs", status_code=204)
+    def cancel_all() -> None:
+        """Ends every job that still runs."""
+        jobs.cancel_all()
 
     @app.delete("/api/jobs/{id}", status_code=204)
     def cancel(id: str) -> None:

@@ -3,19 +3,15 @@
 import hashlib
 import re
 from collections import OrderedDict
-from pathlib import PurePath
+from itertools import count
 from threading import Lock
-from typing import NamedTuple
 
 from tokenroof.errors import InputError
+from tokenroof.web.folder import Folder, Upload
 from tokenroof.web.limits import KEPT_UPLOAD_BYTES, KEPT_UPLOADS, LONGEST_UPLOAD_NAME, Refusal
 
-_ID = re.compile(r"upload-([0-9a-f]{16})/([^,]*)")
-
-
-class Upload(NamedTuple):
-    name: str
-    content: bytes
+# To tell files of one name apart, the page numbers the later ones: upload-DIGEST-2/config.json.
+_ID = re.compile(r"upload-([0-9a-f]{16})(?:-([0-9]{1,4}))?/([^,]*)")
 
 
 class Uploads:
@@ -24,6 +20,7 @@ class Uploads:
     def __init__(self) -> None:
         self._kept: OrderedDict[str, Upload] = OrderedDict()
         self._lock = Lock()
+        self._order = count()
 
     def add(self, name: str, content: bytes) -> str:
         name = name.strip()
@@ -39,24 +36,27 @@ class Uploads:
         digest.update(content)
         key = digest.hexdigest()[:16]
         with self._lock:
-            self._kept[key] = Upload(name, content)
+            self._kept[key] = upload = Upload(f"upload-{key}/{name}", name, content, next(self._order))
             self._kept.move_to_end(key)
             while len(self._kept) > KEPT_UPLOADS or self._bytes() > KEPT_UPLOAD_BYTES:
                 self._kept.popitem(last=False)
-        return f"upload-{key}/{name}"
+        return upload.id
 
-    def resolved(self, text: str, folder: dict[str, bytes]) -> str:
+    def resolved(self, text: str, folder: Folder) -> str:
         """With file names in place of ids. The files join `folder`, the only one that the work will see."""
 
         def file_name(found: re.Match[str]) -> str:
-            name, content = self._get(found[1], found[2])
-            path, copy = PurePath(name), 1
-            while folder.setdefault(name, content) != content:  # a model and its draft are both config.json
-                copy += 1
-                name = f"{path.stem}-{copy}{path.suffix}"
-            return name
+            key, copy, rest = found.groups()
+            upload = self._get(key, rest)
+            # What follows the name stays, such as the price in DEVICE=USD.
+            after = rest.removeprefix(upload.name) if rest.startswith(upload.name) else ""
+            return folder.add(upload, int(copy or 1)) + after
 
         return _ID.sub(file_name, text)
+
+    def folder(self) -> Folder:
+        with self._lock:
+            return Folder(sorted(self._kept.values(), key=lambda upload: -upload.order))
 
     def _get(self, key: str, name: str) -> Upload:
         with self._lock:
@@ -64,7 +64,7 @@ class Uploads:
                 raise Refusal(
                     410,
                     f"the upload {name[:80]!r} is gone, since uploads last only while the explorer runs and "
-                    "has room; upload it again.",
+                    "has room; upload the same file again.",
                 )
             self._kept.move_to_end(key)
             return self._kept[key]

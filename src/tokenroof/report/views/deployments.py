@@ -5,9 +5,10 @@ from dataclasses import fields
 
 from tokenroof.memory_use import MemoryUse
 from tokenroof.report.deployments import as_flag, memory_parts
+from tokenroof.report.limit_names import limit_name
 from tokenroof.report.numbers import counted, duration, share
 from tokenroof.report.views import charts
-from tokenroof.report.views.parts import Chart, Section, Table
+from tokenroof.report.views.parts import Action, Chart, Section, Table
 from tokenroof.settings import ReplicaSettings
 from tokenroof.steady.explaining import StepTime
 from tokenroof.steady.remedies import Remedy
@@ -64,7 +65,7 @@ def tier_charts(memory: MemoryUse) -> list[Chart]:
 
 
 def step_chart(step: StepTime) -> Chart:
-    texts = [f"{duration(part.time_ms)}, {part.limit}" for part in step.parts]
+    texts = [f"{duration(part.time_ms)}, {limit_name(part.limit)}" for part in step.parts]
     traces = [charts.bars(step.name, [part.time_ms for part in step.parts], texts=texts)]
     tokens = counted(step.decode_tokens + step.prefill_tokens, "token")
     return Chart(
@@ -91,7 +92,9 @@ def cost_notes(price_note: str | None, carbon_note: str | None = None) -> list[s
 def remedy_section(remedies: Sequence[Remedy]) -> Section:
     if not remedies:
         return Section("Remedies", ["No single change makes it fit; try two at once."])
-    return Section("Remedies", [Table([("Any one of these makes it fit",), *zip(map(as_flag, remedies))])])
+    rows = [("Any one of these makes it fit",), *zip(map(as_flag, remedies))]
+    actions = [None, *(Action("Apply", {each.option: each.value}) for each in remedies)]
+    return Section("Remedies", [Table(rows, actions)])
 
 
 def _shown(value: object) -> str:

@@ -1,8 +1,7 @@
 """The view of `estimate`."""
 
-from tokenroof.report.deployments import subject
+from tokenroof.report.deployments import memory_parts, sharding_parts, subject
 from tokenroof.report.estimates import (
-    LIMITS,
     band_text,
     break_even,
     carbon,
@@ -11,7 +10,8 @@ from tokenroof.report.estimates import (
     speculation,
     workload,
 )
-from tokenroof.report.numbers import dollars, duration, energy, number
+from tokenroof.report.limit_names import limit_name
+from tokenroof.report.numbers import counted, dollars, duration, energy, number
 from tokenroof.report.origins import call_behind
 from tokenroof.report.views.deployments import (
     cost_notes,
@@ -58,6 +58,7 @@ def view(estimate: Estimate) -> View:
         _figures(estimate),
         sections,
         [*estimate.warnings, *cost_notes(estimate.price_note, estimate.carbon_note)],
+        summary=_summary(estimate),
     )
 
 
@@ -67,8 +68,7 @@ def _headline(estimate: Estimate) -> str:
         speed = f"{number(1e3 / estimate.tpot_ms, 'tokens/s')} a user at concurrency {estimate.concurrency:,}"
     if waiting := queue(estimate):
         return f"{subject(estimate)}: only {waiting}, so TTFT is {duration(estimate.ttft_ms)}"
-    limit = LIMITS.get(estimate.bottleneck or "", str(estimate.bottleneck)).partition(":")[0]
-    return f"{subject(estimate)}: {speed}, limited by {limit}"
+    return f"{subject(estimate)}: {speed}, limited by {limit_name(estimate.bottleneck)}"
 
 
 def _figures(estimate: Estimate) -> list[Figure]:
@@ -93,6 +93,29 @@ def _figures(estimate: Estimate) -> list[Figure]:
         ),
         Figure("End to end", duration(estimate.e2e_ms), number(estimate.requests_per_s, "requests/s")),
         Figure("A million output tokens", dollars(estimate.usd_per_million_output_tokens), hourly),
+        Figure("Devices", f"{estimate.devices:,}", ", ".join(sharding_parts(estimate))),
+        *_memory(estimate),
+    ]
+
+
+def _memory(estimate: Estimate) -> list[Figure]:
+    parts, capacity = memory_parts(estimate), format_bytes(estimate.capacity_bytes_per_device)
+    used = parts["weights"] + parts["KV in use"] + parts["working"]
+    weights = f"of {capacity}; the weights take {format_bytes(parts['weights'])}"
+    room = counted(estimate.max_concurrency, "request")
+    return [
+        Figure("Memory used per device", format_bytes(used), weights),
+        Figure("KV cache holds", room, counted(estimate.kv_tokens, "token")),
+    ]
+
+
+def _summary(estimate: Estimate) -> list[Figure]:
+    return [
+        Figure("TTFT", duration(estimate.ttft_ms)),
+        Figure("TPOT", duration(estimate.tpot_ms)),
+        Figure("tok/s", number(estimate.output_tok_s)),
+        Figure("$/1M out", dollars(estimate.usd_per_million_output_tokens)),
+        Figure("Devices", f"{estimate.devices:,}"),
     ]
 
 

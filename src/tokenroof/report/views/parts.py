@@ -15,8 +15,18 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class Action:
+    """A next step, which the explorer offers as a button. A page leaves it out."""
+
+    label: str
+    options: Mapping[str, Any]  # laid over the scenario
+    command: str | None = None  # if given, it is run with these options and no others
+
+
+@dataclass(frozen=True)
 class Table:
     rows: Sequence[Sequence[str]]  # the first is the header
+    actions: Sequence[Action | None] = ()  # for the rows, from the header on
 
 
 @dataclass(frozen=True)
@@ -49,3 +59,5 @@ class View:
     figures: Sequence[Figure]
     sections: Sequence[Section]
     assumptions: Sequence[str]
+    findings: Sequence[str] = ()  # what must be read with the headline
+    summary: Sequence[Figure] = ()  # for a phone's bar, with short labels; by default, the first figures

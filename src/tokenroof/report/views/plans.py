@@ -9,7 +9,7 @@ from tokenroof.report.origins import call_behind
 from tokenroof.report.views import charts
 from tokenroof.report.views.deployments import cost_notes
 from tokenroof.report.views.load_curves import PRICE, USER_SPEED
-from tokenroof.report.views.parts import Chart, Command, Figure, Section, Table, View
+from tokenroof.report.views.parts import Action, Chart, Command, Figure, Section, Table, View
 
 # The field that each objective ranks by, with its axis.
 _RANKED_BY = {
@@ -36,11 +36,11 @@ def view(result: Plans) -> View:
     if best and not labelled:
         details = [_details("", best, result.objective)]
     sections = [
-        Section("The choices", drawn),
         Section(
             "Plans, best first" if labelled else "The nearest miss" if best else "The search",
             [words.search(result), *details],
         ),
+        Section("The choices", drawn),
         Section("How to start the best plan", commands),
         Section("Power budget", [f"{text[0].upper()}{text[1:]}." for text in budget if text]),
     ]
@@ -53,7 +53,8 @@ def view(result: Plans) -> View:
 
 
 def _details(label: str, plan: Plan, objective: str) -> Table:
-    return Table([(label + words.plan_title(plan),), *zip(words.plan_details(plan, objective))])
+    rows = [(label + words.plan_title(plan),), *zip(words.plan_details(plan, objective))]
+    return Table(rows, [Action("Check in Simulate", plan.scenario, "simulate")])
 
 
 def _figures(plan: Plan, result: Plans) -> list[Figure]:

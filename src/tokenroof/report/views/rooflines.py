@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tokenroof.devices.device import Device
+from tokenroof.report.limit_names import limit_name
 from tokenroof.report.numbers import duration, number, share
 from tokenroof.report.views import charts
 from tokenroof.report.views.parts import Chart, Table
@@ -62,7 +63,7 @@ def operator_table(step: StepTime) -> Table:
         (
             each.name,
             duration(each.time_ms),
-            each.limit,
+            limit_name(each.limit),
             f"{each.runs:,}",
             format_si(each.flops, "FLOP") if each.flops else "-",
             format_bytes(each.bytes),
@@ -93,7 +94,8 @@ def _labels(steps: Sequence[StepTime], spans: Sequence[float], right: float) -> 
 def _markers(step: StepTime, operators: Sequence[OperatorTime], place: int) -> charts.Json:
     hovers = [
         f"{each.name}, {step.name} step\n{duration(each.time_ms)}, {share(each.time_ms, step.time_ms)} of it"
-        f"\n{number(_rate(each), 'TFLOP/s')} at {number(_intensity(each))} FLOP a byte\nlimit: {each.limit}"
+        f"\n{number(_rate(each), 'TFLOP/s')} at {number(_intensity(each))} FLOP a byte"
+        f"\nlimit: {limit_name(each.limit)}"
         for each in operators
     ]
     sizes = [max(6.0, round(32 * min(each.time_ms / step.time_ms, 1) ** 0.5, 1)) for each in operators]

@@ -9,7 +9,7 @@ from tokenroof.report import whatif_wording as wording
 from tokenroof.report.numbers import dollars, duration, number
 from tokenroof.report.views import charts
 from tokenroof.report.views.deployments import cost_notes, memory_chart, remedy_section, tier_charts
-from tokenroof.report.views.parts import Chart, Figure, Section, Table, View
+from tokenroof.report.views.parts import Action, Chart, Figure, Section, Table, View
 from tokenroof.steady.estimating import Estimate
 
 Parts = list[str | Table | Chart]
@@ -19,9 +19,9 @@ _MOST_ROWS, _MOST_LABELS = 200, 6
 
 def view(result: WhatIf) -> View:
     sections = [
+        Section("Next step", _way_to_break_even(result)) if result.fits else remedy_section(result.remedies),
         Section("Design space", _design_space(result) if result.designs else []),
         Section("Before and after" if result.change else "As it is", _comparison(result)),
-        *([] if result.fits else [remedy_section(result.remedies)]),
         Section(
             "Break-even", [*wording.break_even_sentences(result.break_even)] if result.break_even else []
         ),
@@ -36,7 +36,18 @@ def view(result: WhatIf) -> View:
         _best_designs(result) or figures,
         sections,
         [*result.warnings, *notes],
+        findings=list(wording.findings(result)),
     )
+
+
+def _way_to_break_even(result: WhatIf) -> Parts:
+    if not result.no_break_even_reason or result.before or result.objective:
+        return []
+    rows = [
+        ("To find a break-even price",),
+        ("Give each side its own sharding: --optimize, with no --tp or --pp",),
+    ]
+    return [Table(rows, [None, Action("Apply", {"optimize": True, "tp": None, "pp": None})])]
 
 
 def _figures(after: Estimate, gains: Gains | None) -> list[Figure]:
@@ -46,7 +57,8 @@ def _figures(after: Estimate, gains: Gains | None) -> list[Figure]:
         "per_watt": number(after.output_tokens_per_joule),
         "per_gco2e": number(after.output_tokens_per_gco2e),
     }
-    figures = [Figure("Devices", f"{after.devices:,}", f"{dollars(after.usd_per_hour)} an hour")]
+    hourly = "" if after.usd_per_hour is None else f"{dollars(after.usd_per_hour)} an hour"
+    figures = [Figure("Devices", f"{after.devices:,}", hourly)]
     for key, value in values.items():
         name, gain = wording.GAIN_NAMES[key], wording.times(getattr(gains, key, None))
         figures.append(Figure(name[0].upper() + name[1:], value, gain and f"{gain} as good as before"))

@@ -1,8 +1,9 @@
 // The page's whole state is the query of its address: the options, under their own names, and a few more.
 
+import { whenReleased } from "./dom.js";
 import { catalog } from "./server.js";
 
-export const PAGE_KEYS = ["view", "pinned", "also"];
+export const PAGE_KEYS = ["view", "pinned", "also", "kept", "origin"];
 
 const ONE_GESTURE_MS = 1000;
 const listeners = [];
@@ -13,11 +14,6 @@ export let state = fromAddress();
 function fromAddress() {
   const query = new URLSearchParams(location.search);
   if ([...query.keys()].every((name) => name === "view")) assign(query, catalog.opening);
-  // An estimate takes no workload, only its lengths.
-  for (const name of ["input_tokens", "output_tokens"]) {
-    const preset = catalog.workloads[query.get("workload")]?.[name];
-    if (preset && !query.has(name)) query.set(name, preset);
-  }
   // As on the command line.
   if (query.has("draft_model") && !query.has("speculation")) query.set("speculation", "draft");
   return query;
@@ -57,7 +53,11 @@ export function go(query, replace = false) {
 
 function adopt(query) {
   state = query;
-  for (const listener of listeners) listener();
+  refresh();
+}
+
+export function refresh() {
+  whenReleased(() => listeners.forEach((listener) => listener()));
 }
 
 addEventListener("popstate", () => adopt(fromAddress()));

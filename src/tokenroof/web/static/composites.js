@@ -1,10 +1,11 @@
 // Controls whose option is a list, or has parts.
 
 import { commit, state } from "./address.js";
-import { field, selectBox, textBox, uploader } from "./controls.js";
+import { field, selectBox, textBox } from "./controls.js";
 import { button, element } from "./dom.js";
-import { WHOLE_CATALOG } from "./scenario.js";
-import { catalog, withFileNames } from "./server.js";
+import { LENGTHS, WHOLE_CATALOG, presetOf } from "./scenario.js";
+import { catalog } from "./server.js";
+import { uploader, withFileNames } from "./uploads.js";
 
 const ATTENTION = [
   ["", "the model's own"],
@@ -67,7 +68,7 @@ function list(name, label, invitation, choices, rowOf, { hint, file, partsOf = p
     entries.forEach(([, parameters], place) => made[place].show?.(parameters));
     adder.show("");
   };
-  const node = field(label, adder, hint, ...(file ? uploader(name, file, add) : []));
+  const node = field(label, adder, hint, ...(file ? uploader(file, add) : []));
   node.append(rows);
   return { names: [], owns: [name], node, sync };
 }
@@ -92,6 +93,25 @@ export function rivals(label, hint) {
   });
   const settings = { hint, file: "another device", partsOf: (name) => [name] };
   return list("also", label, "Add a device…", choices, rowOf, settings);
+}
+
+// A workload gives the lengths that are not stated. With a length of the user's own, it is no longer that
+// workload, though it still gives the spread of the lengths and the burstiness.
+export function workload() {
+  const CUSTOMIZED = "customized";
+  const lengths = (valueOf) => Object.fromEntries(LENGTHS.map((name) => [name, valueOf(name)]));
+  const choose = (name) =>
+    commit({ workload: name, ...lengths((length) => (name ? "" : (state.get(length) ?? presetOf(length, state) ?? ""))) });
+  const box = selectBox([["", "custom"], ...Object.keys(catalog.workloads)], choose, { name: "workload" });
+  const customized = box.appendChild(new Option("", CUSTOMIZED));
+  const sync = () => {
+    const name = state.get("workload") ?? "";
+    const isOwn = (length) => state.has(length) && state.get(length) !== String(presetOf(length, state));
+    customized.text = `custom, from ${name}`;
+    customized.hidden = customized.disabled = !(name && LENGTHS.some(isOwn));
+    box.show(customized.hidden ? name : CUSTOMIZED);
+  };
+  return { names: ["output_tokens"], owns: ["workload"], node: field("Workload", box), sync };
 }
 
 export function attention() {

@@ -1,10 +1,12 @@
 // A control shows some of the address's options and changes them. It is made once, and `sync` keeps it true,
 // so that it never loses the keyboard's focus.
 
-import { commit, state } from "./address.js";
-import { button, element, showError } from "./dom.js";
-import { repeats } from "./scenario.js";
-import { catalog, factsOf, isUpload, upload, withFileNames } from "./server.js";
+import { commit, go, state } from "./address.js";
+import { element } from "./dom.js";
+import { chosen } from "./owners.js";
+import { presetOf, repeats } from "./scenario.js";
+import { catalog, factsOf } from "./server.js";
+import { isUpload, uploader, withFileNames } from "./uploads.js";
 
 let labelled = 0;
 
@@ -29,7 +31,11 @@ export function textBox(onchange, properties = {}, tag = "input") {
 
 export function text(name, label, { hint, placeholder = "" } = {}) {
   const box = textBox((value) => commit({ [name]: value }), { name, placeholder });
-  return { names: [name], node: field(label, box, hint), sync: () => box.show(state.get(name) ?? "") };
+  const sync = () => {
+    box.placeholder = presetOf(name, state) ?? placeholder;
+    box.show(state.getAll(name).join());
+  };
+  return { names: [name], node: field(label, box, hint), sync };
 }
 
 export function lines(name, label, { hint, placeholder = "" } = {}) {
@@ -60,9 +66,9 @@ export function selectBox(choices, onchange, properties = {}) {
 
 // `changesOf` gives the options that follow from a choice, and `file` says what may be uploaded in its place.
 export function menu(name, label, choices, { hint, unset, file, changesOf = () => ({}) } = {}) {
-  const choose = (value) => commit({ [name]: value, ...changesOf(value) });
+  const choose = (value) => go(chosen({ [name]: value, ...changesOf(value) }, state));
   const box = selectBox(unset ? [["", unset], ...choices] : choices, choose, { name });
-  const node = field(label, box, hint, ...(file ? uploader(name, file, choose) : []));
+  const node = field(label, box, hint, ...(file ? uploader(file, choose) : []));
   return { names: [name], node, sync: () => box.show(state.get(name) ?? "") };
 }
 
@@ -82,26 +88,6 @@ export function modelMenu(name, label, { mend = "", ...settings }) {
     if (note.textContent !== words) note.textContent = words;
   };
   return { ...control, sync };
-}
-
-export function uploader(name, what, choose) {
-  const picker = element("input", { type: "file", hidden: true, name: `${name}-file` });
-  const open = button("Upload…", () => picker.click(), {
-    ariaLabel: `Upload ${what}`,
-    title: `Upload ${what}`,
-  });
-  picker.onchange = async () => {
-    if (!picker.files.length) return;
-    open.ariaBusy = "true";
-    try {
-      choose(await upload(picker.files[0]));
-    } catch (error) {
-      showError(error.message);
-    }
-    open.ariaBusy = null;
-    picker.value = "";
-  };
-  return [open, picker];
 }
 
 export function toggle(name, label, { hint, usual = false } = {}) {

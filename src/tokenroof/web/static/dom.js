@@ -9,14 +9,35 @@ export function element(tagAndClasses, properties = {}, ...children) {
   return node;
 }
 
-export function button(text, onclick, properties = {}) {
+// The second click of a double click is dropped, since the first may have put another button in this place.
+export function button(text, act, properties = {}) {
+  const onclick = (event) => void (event.detail < 2 && act());
   return element("button", { type: "button", onclick, ...properties }, text);
 }
 
+// A click is lost if its button is remade or moves between press and release. A press also ends any typing,
+// which changes the result, so whatever redraws waits for the release.
+let press = null;
+export const released = () => press ?? Promise.resolve();
+export const whenReleased = (act) => (press ? press.then(act) : act());
+
+addEventListener("mousedown", ({ button, target }) => {
+  if (press || button || !target.closest?.("button, summary, #glance")) return;
+  const ended = new AbortController();
+  press = new Promise((resolve) => {
+    const end = () => {
+      ended.abort();
+      setTimeout(() => resolve((press = null))); // after the click
+    };
+    for (const type of ["mouseup", "dragend", "contextmenu", "blur"])
+      addEventListener(type, end, { signal: ended.signal });
+  });
+});
+
 // An empty message takes the last one away.
-export function showError(message) {
+export function showError(message, ...remedies) {
   const box = document.getElementById("error");
-  if (box.textContent !== message) box.textContent = message;
+  if (box.firstChild?.textContent !== message) box.replaceChildren(message, ...remedies.flat().filter(Boolean));
   box.hidden = !message;
   if (message) showGlance(message, true);
 }

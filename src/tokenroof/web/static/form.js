@@ -1,10 +1,10 @@
 // Each command's form: the options that most people need, and then all the rest from the OpenAPI description.
 
 import { state } from "./address.js";
-import { attention, rivals, technologies } from "./composites.js";
+import { attention, rivals, technologies, workload } from "./composites.js";
 import { described, menu, modelMenu, text } from "./controls.js";
 import { element } from "./dom.js";
-import { applies, findsConcurrency, otherDevices, playsTrace } from "./scenario.js";
+import { applies, findsConcurrency, otherDevices, playsTrace, poolsOf, presetOf } from "./scenario.js";
 import { catalog, schemasOf } from "./server.js";
 import { countSlider, memorySlider } from "./sliders.js";
 
@@ -14,16 +14,6 @@ const SPECULATIONS = [
   ["mtp", "an MTP head"],
   ["ngram", "n-grams"],
 ];
-
-// Changes that were made to one model or device would mislead on the next.
-const withoutChangesTo = (subject) => () => ({
-  set: state.getAll("set").filter((entry) => !entry.startsWith(subject)),
-});
-
-function lengthsOf(workload) {
-  const { input_tokens, output_tokens } = catalog.workloads[workload] ?? {};
-  return workload ? { input_tokens, output_tokens } : {};
-}
 
 function draftOptionsFor(speculation) {
   if (speculation === "draft") return {};
@@ -47,10 +37,9 @@ function mainGroups(command, schemas) {
     controls.filter(Boolean).map((each) => (each.node.classList.add("half"), each));
   const isPlan = command === "plan";
   const isAlone = () => !otherDevices(command, state).length;
-  const workload = menu("workload", "Workload", Object.keys(catalog.workloads), {
-    unset: "custom",
-    changesOf: lengthsOf,
-  });
+  const hasPools = () => poolsOf(command, state).length > 0;
+  const hasOneDevice = () => isAlone() && !hasPools();
+  const usualLength = (name) => () => presetOf(name, state) ?? schemas[name].default;
   const own = {
     simulate: ["Fleet and limits", half(plain("replicas", "Replicas"), plain("router", "Router"))],
     plan: [
@@ -71,16 +60,14 @@ function mainGroups(command, schemas) {
         modelMenu("model", "Model", {
           file: "a config.json",
           mend: "choose its dtypes here",
-          changesOf: withoutChangesTo("model."),
         }),
         ...half(
           menu("weight_dtype", "Weights", WEIGHT_DTYPES, { unset: "the config's" }),
           menu("kv_dtype", "KV cache", ["bf16", "fp8"], { unset: "the config's" }),
         ),
-        menu("hardware", "Hardware", catalog.hardware, {
-          file: "a hardware file",
-          changesOf: withoutChangesTo("hardware."),
-        }),
+        menu("hardware", "Hardware", catalog.hardware, { file: "a hardware file" }),
+        open("usd_per_device_hour", "Your price for this device ($/hour)", "the list price"),
+        remark("The plan's mixed fleet sets the devices, their sharding and their replicas.", hasPools),
         isPlan && rivals("Also search"),
         command === "whatif" && rivals("Compare with", "Each gets any technology that you add below."),
       ],
@@ -99,10 +86,10 @@ function mainGroups(command, schemas) {
           () => playsTrace(command, state),
         ),
         ...(schemas.trace
-          ? half(workload, open("rate", "Requests a second", "not fixed"))
-          : [{ ...workload, names: [] }]),
-        countSlider("input_tokens", "Context (input tokens)", 4, 20, () => schemas.input_tokens.default),
-        countSlider("output_tokens", "Output tokens", 0, 17, () => schemas.output_tokens.default),
+          ? half(workload(), open("rate", "Requests a second", "not fixed"))
+          : [workload()]),
+        countSlider("input_tokens", "Context (input tokens)", 4, 20, usualLength("input_tokens")),
+        countSlider("output_tokens", "Output tokens", 0, 17, usualLength("output_tokens")),
         countSlider("concurrency", "Concurrency", 0, 12, () => usualConcurrency(command)),
       ],
     ],
@@ -110,8 +97,8 @@ function mainGroups(command, schemas) {
     [
       "Change the device",
       [
-        { ...memorySlider("bandwidth", "Memory bandwidth", "bandwidth_bytes_per_s", "B/s"), when: isAlone },
-        { ...memorySlider("capacity", "Memory capacity", "capacity_bytes", "B"), when: isAlone },
+        { ...memorySlider("bandwidth", "Memory bandwidth", "bandwidth_bytes_per_s", "B/s"), when: hasOneDevice },
+        { ...memorySlider("capacity", "Memory capacity", "capacity_bytes", "B"), when: hasOneDevice },
         remark(
           "With several devices, each keeps its own memory bandwidth and capacity. To set a changed one " +
             "among them, upload it as a hardware file.",
@@ -125,8 +112,9 @@ function mainGroups(command, schemas) {
       [
         ...half(
           open("tp", "Devices a stage (tp)", isPlan ? "searched" : "fewest that fit"),
-          plain("engine", "Engine"),
+          open("pp", "Pipeline stages (pp)", isPlan ? "searched" : "fewest that fit"),
         ),
+        plain("engine", "Engine"),
         attention(),
         menu("speculation", "Speculation", SPECULATIONS, { unset: "none", changesOf: draftOptionsFor }),
         modelMenu("draft_model", "Draft model", { unset: "choose one", file: "a draft's config.json" }),
@@ -148,6 +136,10 @@ function reasoning(plain, open, half) {
       unset: "none",
       file: "graded samples",
       hint: "Yours give accuracy for a budget.",
+    }),
+    text("budget", "Budget per problem", {
+      placeholder: "a range of budgets",
+      hint: "In the unit of Cost, such as 1e15 or 0.05. Put commas between several.",
     }),
     ...half(plain("cost", "Cost"), plain("policy", "Policy")),
   ];
@@ -191,11 +183,15 @@ export function formOf(command) {
       control.node.hidden = !(when() && names.every((name) => applies(name, command, state)));
       control.sync();
     }
-    for (const { controls, count, node } of folds) {
+    for (const fold of folds) {
+      const { controls, count, node } = fold;
       const visible = controls.filter((each) => !each.node.hidden);
       const given = visible.filter((each) => state.has(each.names[0])).length;
       count.textContent = given ? `${given} set` : "";
       node.hidden = !visible.length;
+      // What a link, a remedy or a plan has set must not be hidden.
+      if (given > (fold.given ?? 0)) node.open = true;
+      fold.given = given;
     }
   };
   const group = (title, ...content) => element("fieldset", {}, element("legend", {}, title), ...content);

@@ -1,13 +1,14 @@
 // The tabs, and the wiring from the address to the form and the result.
 
-import { PAGE_KEYS, changed, go, linkTo, onChange, state } from "./address.js";
+import { PAGE_KEYS, go, linkTo, onChange, state } from "./address.js";
 import { element, showError } from "./dom.js";
-import { show } from "./drawing.js";
+import { onAction, show } from "./drawing.js";
 import { compareTab, estimateTab } from "./estimating.js";
 import { formOf } from "./form.js";
 import { jobTab } from "./jobs.js";
-import { slidersLeftOut } from "./scenario.js";
-import { schemasOf } from "./server.js";
+import { chosen, detour, inTab } from "./owners.js";
+import { leftOut } from "./scenario.js";
+import { catalog, schemasOf } from "./server.js";
 
 const job = (command, title, question, action, ...advice) => ({
   command,
@@ -67,18 +68,28 @@ const TABS = new Map(
 
 const form = document.getElementById("options");
 const links = new Map(
-  [...TABS].map(([view, { title }]) => [view, element("a", { onclick: navigate }, title)]),
+  [...TABS].map(([view, { title }]) => [view, element("a", { onclick: (event) => navigate(event, view) }, title)]),
 );
+const backToPlans = document.querySelector("#detour a");
 const forms = new Map();
 let opened;
 
-function navigate(event) {
+function navigate(event, view) {
   if (event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(new URLSearchParams(event.currentTarget.search));
+  go(inTab(view, state));
 }
 
+// A button of an answer: a remedy, or the check of a plan. Either one leads straight to the next answer.
+function perform({ options, command }) {
+  go(command ? detour(command, options, state) : chosen(options, state));
+  TABS.get(state.get("view"))?.begin?.();
+}
+
+// Gives the function that scrolls to the right place, once the form has its height.
 function open(tab) {
+  // On a phone the form lies above the result, and a button of the result must not lead back up there.
+  const isFromResult = document.getElementById("result").contains(document.activeElement);
   if (!forms.has(tab.command)) forms.set(tab.command, formOf(tab.command));
   if (tab.command !== opened?.command) form.replaceChildren(...forms.get(tab.command).nodes);
   document.getElementById("toolbar").replaceChildren(element("p", {}, tab.question), ...tab.tools);
@@ -87,33 +98,37 @@ function open(tab) {
   showError("");
   show();
   tab.open?.();
-  scrollTo(0, 0);
+  return isFromResult ? jumpToResult : () => scrollTo(0, 0);
 }
 
 function sync() {
   const tab = TABS.get(state.get("view")) ?? TABS.get("estimate");
-  if (tab !== opened) open(tab);
+  const scroll = tab !== opened && open(tab);
   for (const [view, link] of links) {
-    link.href = linkTo(changed({ view: view === "estimate" ? "" : view }));
+    link.href = linkTo(inTab(view, state));
     link.ariaCurrent = TABS.get(view) === tab ? "page" : null;
   }
   noteUnknownNames();
-  noteSlidersLeftOut(tab.command);
+  noteLeftOut(tab.command);
+  document.getElementById("detour").hidden = !state.has("origin");
+  backToPlans.href = links.get("plan").href;
   forms.get(tab.command).sync();
   tab.sync(() => opened === tab);
+  if (scroll) scroll();
 }
 
 function noteUnknownNames() {
   const isKnown = (name) =>
-    PAGE_KEYS.includes(name) || [...TABS.values()].some((tab) => name in schemasOf(tab.command));
+    [...PAGE_KEYS, ...catalog.fleet_options].includes(name) ||
+    [...TABS.values()].some((tab) => name in schemasOf(tab.command));
   const unknown = [...new Set(state.keys())].filter((name) => !isKnown(name));
   const notice = document.getElementById("ignored");
   notice.textContent = `Ignored in the address, since no option has that name: ${unknown.join(", ")}.`;
   notice.hidden = !unknown.length;
 }
 
-function noteSlidersLeftOut(command) {
-  const entries = slidersLeftOut(command, state);
+function noteLeftOut(command) {
+  const entries = leftOut(command, state);
   const notice = document.getElementById("left-out");
   notice.textContent =
     `Left out, since it would change every device: ${entries.join(", ")}. ` +
@@ -122,7 +137,7 @@ function noteSlidersLeftOut(command) {
 }
 
 function jumpToResult(event) {
-  event.preventDefault();
+  event?.preventDefault();
   document.getElementById("result").focus();
   document.getElementById("result").scrollIntoView();
 }
@@ -135,5 +150,7 @@ new IntersectionObserver(
   ([entry]) => document.body.classList.toggle("result-in-view", entry.isIntersecting),
   { rootMargin: "0px 0px -25% 0px" },
 ).observe(document.getElementById("result"));
+backToPlans.onclick = (event) => navigate(event, "plan");
+onAction(perform);
 onChange(sync);
 sync();

@@ -1,17 +1,37 @@
 // Which of the address's options a command is sent. The form shows exactly those.
 
+import { keptFor } from "./owners.js";
 import { catalog, schemasOf } from "./server.js";
 
 export const WHOLE_CATALOG = "all";
+export const LENGTHS = ["input_tokens", "output_tokens"];
 
 const BUDGETS = ["max_devices", "max_usd_per_hour", "max_kw", "available"];
 const SLIDER_ENTRY = /^hardware\.memory\.[^.=]+\.(bandwidth|capacity)=/;
+// A command would give these to every device, though they are those of one.
+const OF_ONE_DEVICE = ["usd_per_device_hour", "purchase_usd", "kv_tokens"];
+const OF_ONE_POOL = ["replicas", "prefill_replicas", "mixed_replicas", "prefill", "prefill_share", "hardware"];
+
+export const presetOf = (name, query) => catalog.workloads[query.get("workload")]?.[name];
+
+// The pools of a mixed fleet, which only the check of a plan has.
+export function poolsOf(command, query) {
+  try {
+    return command === "simulate" ? (JSON.parse(query.get("fleet")) ?? []).filter(Boolean) : [];
+  } catch {
+    return []; // the server says what is wrong with it
+  }
+}
 
 export const repeats = (schema) => schema.type.includes("array");
 
 export function applies(name, command, query) {
   const schemas = schemasOf(command);
   if (!Object.hasOwn(schemas, name)) return false;
+  const pools = poolsOf(command, query);
+  if (pools.length && (OF_ONE_POOL.includes(name) || pools.every((pool) => pool[name] !== undefined)))
+    return false;
+  if (name === "objective" && command === "whatif") return query.has("optimize");
   if (name === "draft_model") return query.has(name) || query.get("speculation") === "draft";
   if (name === "draft_tokens" || name === "acceptance") return query.has(name) || query.has("speculation");
   if (schemas.results) return suits(name, "results", query);
@@ -32,6 +52,10 @@ export function optionsFor(command, query) {
       options[name] = repeats(schema) ? query.getAll(name) : query.get(name);
     }
   }
+  if (command === "simulate")
+    for (const name of catalog.fleet_options) if (query.has(name)) options[name] = query.get(name);
+  if (!schemasOf(command).workload && query.has("workload"))
+    for (const name of LENGTHS) if (applies(name, command, query)) options[name] ??= presetOf(name, query);
   // A simulation has no default load, and the slider reads 1 until it is moved.
   if (
     schemasOf(command).trace &&
@@ -43,9 +67,21 @@ export function optionsFor(command, query) {
   const others = otherDevices(command, query);
   if (!others.length) return options;
   options.set &&= options.set.filter((entry) => !SLIDER_ENTRY.test(entry));
-  if (command === "whatif") options.vary = [`hardware=${others.join()}`, ...query.getAll("vary")];
-  else options.hardware = searched([...query.getAll("hardware"), ...others]);
-  return options;
+  for (const name of OF_ONE_DEVICE) delete options[name];
+  if (command === "whatif") return { ...options, vary: [`hardware=${others.join()}`, ...query.getAll("vary")] };
+  const devices = [...query.getAll("hardware"), ...others];
+  return { ...options, hardware: searched(devices), price: pricesOf(devices, query) };
+}
+
+// A plan takes a price for each device, so each one gets its own.
+function pricesOf(devices, query) {
+  const stated = query.getAll("price");
+  const own = devices.flatMap((device) => {
+    const source = device === query.get("hardware") ? query : keptFor("hardware", device, query);
+    const isStated = stated.some((entry) => entry.startsWith(`${device}=`));
+    return source.has("usd_per_device_hour") && !isStated ? `${device}=${source.get("usd_per_device_hour")}` : [];
+  });
+  return [...own, ...stated];
 }
 
 // A plan that names no device searches the catalog.
@@ -61,10 +97,15 @@ export function otherDevices(command, query) {
   return [...new Set(named)].filter((name) => name !== query.get("hardware"));
 }
 
-// A command would give the sliders' figures to every device, though they are those of one.
-export function slidersLeftOut(command, query) {
-  const entries = otherDevices(command, query).length ? query.getAll("set") : [];
-  return entries.filter((entry) => SLIDER_ENTRY.test(entry));
+// What belongs to the form's device, and cannot be given to that one alone.
+export function leftOut(command, query) {
+  if (!otherDevices(command, query).length) return [];
+  const isPriced = (name) => command === "plan" && name === "usd_per_device_hour";
+  const names = OF_ONE_DEVICE.filter((name) => query.has(name) && !isPriced(name));
+  return [
+    ...query.getAll("set").filter((entry) => SLIDER_ENTRY.test(entry)),
+    ...names.map((name) => `${name.replaceAll("_", "-")} ${query.get(name)}`),
+  ];
 }
 
 export const playsTrace = (command, query) => query.has("trace") && applies("trace", command, query);

@@ -1,5 +1,7 @@
 // The routes, and what the server says of itself.
 
+const NO_CONTENT = 204;
+
 export async function ask(method, route, body) {
   let response;
   try {
@@ -7,8 +9,8 @@ export async function ask(method, route, body) {
   } catch {
     throw new Error("the explorer does not answer; start `tokenroof ui` again, and reload.");
   }
+  if (response.ok) return response.status === NO_CONTENT ? {} : response.json();
   const content = await response.json().catch(() => ({}));
-  if (response.ok) return content;
   const message =
     content.error ?? `the explorer failed with status ${response.status}; its terminal says why.`;
   throw Object.assign(new Error(message), { status: response.status });
@@ -24,6 +26,9 @@ export const [catalog, description] = await Promise.all([
 export function schemasOf(command) {
   return description.paths[`/api/${command}`].post.requestBody.content["application/json"].schema.properties;
 }
+
+// An upload may change an answer that does not name it, as a hardware file's base does.
+export let uploadCount = 0;
 
 const facts = new Map();
 
@@ -50,8 +55,8 @@ export async function upload(file) {
     const limit = `${catalog.most_upload_bytes / 1e6} MB`;
     throw new Error(`${file.name} is over the explorer's limit of ${limit}; use the command line.`);
   }
-  return (await ask("POST", `api/uploads?name=${encodeURIComponent(plainName(file.name))}`, file)).id;
+  const { id } = await ask("POST", `api/uploads?name=${encodeURIComponent(plainName(file.name))}`, file);
+  uploadCount++;
+  facts.clear();
+  return id;
 }
-
-export const withFileNames = (text) => text.replaceAll(/upload-[0-9a-f]{16}\//g, "");
-export const isUpload = (name) => withFileNames(name) !== name;

@@ -1,0 +1,61 @@
+"""The value that each option of an estimate took, given or not, so that scenarios compare by real values."""
+
+import math
+from typing import Any
+
+from tokenroof.api.questions import OPTIONS
+from tokenroof.cost.decoding import Diffusion, Speculation
+from tokenroof.deploying import deployment_of, site_of
+from tokenroof.options import written
+from tokenroof.report.limit_names import limit_name
+from tokenroof.report.numbers import UNKNOWN, dollars, number
+from tokenroof.report.origins import call_behind
+from tokenroof.steady.estimating import Estimate
+from tokenroof.units import format_bytes, format_si
+
+
+def comparable(estimate: Estimate) -> dict[str, Any]:
+    call = call_behind(estimate)
+    assert call
+    question, deployment = call.question, deployment_of(call.question, call.library)
+    device, decoding = deployment.device, deployment.decoding
+    site = site_of(question, device)
+    rent = site.rental_usd_per_hour
+    values = {name: getattr(estimate, name, getattr(question, name)) for name in OPTIONS["estimate"]}
+    values |= {
+        "speculation": question.speculation,
+        "max_num_seqs": deployment.max_sequences or max(deployment.sampled_sequences, estimate.concurrency),
+        "max_model_len": question.max_model_len or estimate.input_tokens + estimate.output_tokens,
+        "usd_per_device_hour": rent and (UNKNOWN if math.isnan(rent) else dollars(rent)),
+        "purchase_usd": dollars(question.purchase_usd or device.rated.purchase_usd),
+        "gco2e_per_kwh": number(site.grid_g_per_kwh),
+    }
+    if isinstance(decoding, Speculation):
+        values |= {"draft_tokens": decoding.draft_tokens, "acceptance": decoding.acceptance}
+    if isinstance(decoding, Diffusion):
+        values |= {
+            "diffusion": decoding.cache,
+            "unmasked_tokens": decoding.unmasked_tokens,
+            "diffusion_block_tokens": decoding.block_tokens,
+        }
+    fastest = device.rated.tiers[0]
+    values |= {
+        "memory bandwidth": format_si(fastest.bandwidth, "B/s"),
+        "memory capacity": format_bytes(fastest.capacity),
+    }
+    return {
+        "options": {written(name): _shown(value) for name, value in values.items() if name != "set"},
+        # Devices name their tiers differently, so these paths of `set` have a name that all of them share.
+        "names": {
+            f"hardware.memory.{fastest.name}.{each}": f"memory {each}" for each in ("bandwidth", "capacity")
+        },
+        "limited_by": limit_name(estimate.bottleneck) if estimate.fits else None,
+    }
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float):
+        return f"{value:,.10g}"
+    return "\n".join(value) or "none" if isinstance(value, list) else str(value or "none")

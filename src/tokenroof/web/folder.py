@@ -1,0 +1,75 @@
+"""The uploads as the one folder that a call can read."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
+from pathlib import PurePath
+from typing import NamedTuple
+
+from tokenroof.architectures.loading import SIDECAR
+from tokenroof.errors import InputError
+from tokenroof.files import SETTINGS_LIMIT_BYTES
+
+_HARDWARE, _CONFIG = ".toml", ".json"
+
+
+class Upload(NamedTuple):
+    id: str
+    name: str
+    content: bytes
+    order: int  # of its arrival
+
+
+class Folder(Mapping[str, bytes]):
+    """It starts with the uploads that options name by id, and gains those that are asked for by name.
+
+    A hardware file names its `base` that way, and graded samples name their models' configs.
+    """
+
+    def __init__(self, newest_first: Iterable[Upload]) -> None:
+        self._used: dict[str, Upload] = {}
+        # A sidecar could be that of any config, so none gets it.
+        self._nameable = [
+            each
+            for each in newest_first
+            if each.name.lower().endswith((_HARDWARE, _CONFIG))
+            and each.name != SIDECAR
+            and len(each.content) <= SETTINGS_LIMIT_BYTES
+        ]
+
+    def add(self, upload: Upload, first_copy: int) -> str:
+        """Its name here, which is numbered if it is taken: a model and its draft are both config.json."""
+        path = PurePath(upload.name)
+        names = (
+            f"{path.stem}-{copy}{path.suffix}" if copy > 1 else upload.name for copy in count(first_copy)
+        )
+        return next(name for name in names if self._used.setdefault(name, upload).id == upload.id)
+
+    def id_of(self, name: str) -> str:
+        """A name that is no file's stays as it is."""
+        return self._used[name].id if name in self._used else name
+
+    def __getitem__(self, path: str) -> bytes:
+        if path not in self._used:
+            self._used[path] = self._named_by(path)
+        return self._used[path].content
+
+    def _named_by(self, path: str) -> Upload:
+        """An upload has lost its folders. The newest of a name wins, as if it was saved over the others."""
+        name = PurePath(path).name
+        found = [each for each in self._nameable if each.name == name]
+        if name != path and name.lower().endswith(_CONFIG) and len(found) > 1:
+            raise InputError(
+                f"{path[:80]!r} could be any of {len(found)} uploads named {name}; give each config a name of "
+                "its own."
+            )
+        taken = {each.id for each in self._used.values()}
+        for upload in found:
+            if upload.id not in taken:
+                return upload
+        raise KeyError(path)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._used)
+
+    def __len__(self) -> int:
+        return len(self._used)

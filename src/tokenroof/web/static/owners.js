@@ -1,0 +1,53 @@
+// Some options belong to one device, one model or one tab. When their owner leaves the form they are set aside
+// in the address, under `kept`, and they come back with it.
+
+import { changed } from "./address.js";
+
+const OWNED = {
+  hardware: { names: ["usd_per_device_hour", "purchase_usd", "power_cap_w"], paths: "hardware." },
+  model: { names: [], paths: "model." },
+  // Plan searches these unless they are given, so it must not inherit those of one deployment.
+  view: { names: ["tp", "pp", "ep", "cp", "dp_attention", "max_num_seqs", "max_num_batched_tokens"] },
+};
+
+const entries = (query) => query.getAll("kept").map((each) => new URLSearchParams(each));
+
+export const keptFor = (kind, owner, query) =>
+  entries(query).find((entry) => entry.get(kind) === owner) ?? new URLSearchParams();
+
+function handedOver(kind, from, to, query) {
+  if (from === to) return query;
+  const { names, paths } = OWNED[kind];
+  const isOwned = (entry) => paths && entry.toLowerCase().startsWith(paths);
+  const ownedIn = (source) => ({
+    ...Object.fromEntries(names.map((name) => [name, source.get(name)])),
+    set: source.getAll("set").filter(isOwned),
+  });
+  const leaving = changed(ownedIn(query), new URLSearchParams());
+  const coming = ownedIn(keptFor(kind, to, query));
+  const kept = entries(query).filter((entry) => ![from, to].includes(entry.get(kind)));
+  if (leaving.size) kept.push(changed({ [kind]: from }, leaving));
+  const set = [...query.getAll("set").filter((entry) => !isOwned(entry)), ...coming.set];
+  return changed({ ...coming, set, kept: kept.map(String) }, query);
+}
+
+// Like `changed`, for changes that may choose another device or model.
+export function chosen(changes, query) {
+  for (const kind of ["hardware", "model"]) {
+    if (!(kind in changes) || changes[kind] === query.get(kind)) continue;
+    // A measured KV capacity holds for one model on one device.
+    query = changed({ kv_tokens: "" }, handedOver(kind, query.get(kind), changes[kind], query));
+  }
+  return changed(changes, query);
+}
+
+// The check of a plan has options of its own, and holds the scenario that it came from in `origin`.
+export const detour = (view, options, query) =>
+  changed({ ...options, view, origin: String(query) }, new URLSearchParams());
+
+export function inTab(view, query) {
+  if (query.has("origin") && view !== query.get("view")) query = new URLSearchParams(query.get("origin"));
+  const owner = (name) => (name === "plan" ? "plan" : "others");
+  const moved = handedOver("view", owner(query.get("view")), owner(view), query);
+  return changed({ view: view === "estimate" ? "" : view }, moved);
+}
