@@ -90,7 +90,7 @@ def loop_rates(azure: Path) -> list[float]:
     pools, rates = pools_of(scenario, requests, Library()), []
     for _ in range(LOOP_RUNS):
         start = time.process_time()
-        run(pools, requests, router_of(scenario, pools), None)
+        run(pools, requests, router_of(scenario, pools, requests.block_tokens), None)
         rates.append(len(requests) / (time.process_time() - start))
     return rates
 

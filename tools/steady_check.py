@@ -58,8 +58,9 @@ def compared(seed: int) -> Outcome:
     error = default.usd_per_million_output_tokens / long.usd_per_million_output_tokens - 1
     line = (
         f"{seed:3} {options['replicas']:3} replicas at {load:.2f} of capacity: {default.verdict} in "
-        f"{default.requests:,} requests{'' if default.conclusive else ' (not conclusive)'}, {long.verdict} in "
-        f"{count:,}; price {error:+.1%}, mean TPOT {default.tpot_ms.mean / long.tpot_ms.mean - 1:+.1%}"
+        f"{default.requests:,} requests{'' if default.conclusive else ' (not conclusive)'}, "
+        f"{long.verdict} in {count:,}; price {error:+.1%}, "
+        f"mean TPOT {default.tpot_ms.mean / long.tpot_ms.mean - 1:+.1%}"
     )
     return Outcome(line, default.verdict == long.verdict, 0.0 if long.overloaded else abs(error))
 

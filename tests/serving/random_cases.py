@@ -153,7 +153,7 @@ def play(case, *, stretches=True, solo=True):
         _watch(replica)
         if not stretches:
             replica.longest_stretch = 1
-    cluster = Cluster(layout, ROUTERS[case.router](), journal)
+    cluster = Cluster(layout, ROUTERS[case.router](50), journal)
     cluster.run(((row[0], Job(index, *row[1:])) for index, row in enumerate(case.rows)), case.clients)
     return Played(journal, cluster)
 

@@ -14,7 +14,7 @@ SEEDS = range(80)
 
 def compare(case):
     (pool,) = case.pools
-    sequences, seen = serve(pool, case.rows, case.block_tokens, ROUTERS[case.router](), case.clients)
+    sequences, seen = serve(pool, case.rows, case.block_tokens, ROUTERS[case.router](50), case.clients)
     played = play(case)
     assert played.by_request() == [
         (s.admitted, min(s.token_times, default=None), s.done, s.preemptions, s.hit, s.replica)

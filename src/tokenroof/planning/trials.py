@@ -123,8 +123,8 @@ class Bench:
         question, load = self.question, fleet_load * scale
         pools = [replace(pool, replicas=count) for pool, count in zip(self.pools, cell, strict=True)]
         clients = math.ceil(load - 1e-9) if question.closed else None
-        router = router_of(pools[-1].scenario, pools)
-        return run(pools, question.traffic(load, max(requests, 1), scale), router, clients)
+        traffic = question.traffic(load, max(requests, 1), scale)
+        return run(pools, traffic, router_of(pools[-1].scenario, pools, traffic.block_tokens), clients)
 
     def _judged(self, counts: Counts, load: float, cell: Counts, requests: int) -> Trial:
         question = self.question

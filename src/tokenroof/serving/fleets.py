@@ -10,12 +10,12 @@ from tokenroof.serving.pools import Pool
 from tokenroof.serving.routers import ROUTERS, Request, Router
 
 
-def router_of(scenario: Scenario, pools: Sequence[Pool]) -> Router:
+def router_of(scenario: Scenario, pools: Sequence[Pool], block_tokens: int) -> Router:
+    within = [ROUTERS[scenario.router](pool.cache_blocks(block_tokens)) for pool in pools]
     if not scenario.fleet:
-        return ROUTERS[scenario.router]()
+        return within[0]
     edges, shares = scenario.size_edges, _shares(scenario)
     starts = [0, *accumulate(pool.replicas for pool in pools)]
-    within = [ROUTERS[scenario.router]() for _ in pools]
     longest = [pool.longest_context for pool in pools]
     owed = [[0.0] * len(pools) for _ in shares]
 

@@ -90,6 +90,11 @@ class Pool:
             blocks = replace(blocks, spill_blocks=int(self.spill.capacity // kept), spill_ticks=ticks)
         return [KvStore(self.capacity, blocks) for _ in range(self.deployment.sharding.ranks)]
 
+    def cache_blocks(self, block_tokens: int) -> int:
+        """The most prefix blocks that one replica keeps, in all its ranks and tiers."""
+        stores = self.stores(block_tokens)
+        return sum(each.capacity // each.blocks.kept_bytes + each.blocks.spill_blocks for each in stores)
+
 
 def context_limit(scenario: Scenario, model: Model) -> int:
     """An engine rejects what passes --max-model-len, which by default is the limit in the model's config."""

@@ -1,5 +1,6 @@
 """Which replica takes a request. A router is a function of the request and each replica's load."""
 
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import count
 from typing import NamedTuple
@@ -21,17 +22,30 @@ Router = Callable[[Request, Sequence[int]], int]
 _AFFINITY_SLACK, _AFFINITY_FACTOR = 4, 1.5
 
 
-def round_robin() -> Router:
+def round_robin(_cache_blocks: int) -> Router:
     turns = count()
     return lambda _request, loads: next(turns) % len(loads)
 
 
-def least_load() -> Router:
+def least_load(_cache_blocks: int) -> Router:
     return lambda _request, loads: loads.index(min(loads))
 
 
-def prefix_affinity() -> Router:
-    sent_to: dict[int, int] = {}  # by block, a bit for each replica that has been sent it
+def prefix_affinity(cache_blocks: int) -> Router:
+    """It remembers as many blocks for a replica as the cache there holds, least recently sent out first."""
+    sent_to: dict[int, int] = {}  # by block, a bit for each replica that is believed to hold it
+    remembered: defaultdict[int, OrderedDict[int, None]] = defaultdict(OrderedDict)
+
+    def remember(replica: int, prefix: Sequence[int]) -> None:
+        blocks, bit = remembered[replica], 1 << replica
+        for block in reversed(prefix):  # the tail is evicted first
+            if block in blocks:
+                blocks.move_to_end(block)
+            else:
+                blocks[block] = None
+                sent_to[block] = sent_to.get(block, 0) | bit
+        for _ in range(len(blocks) - cache_blocks):
+            sent_to[blocks.popitem(last=False)[0]] ^= bit
 
     def route(request: Request, loads: Sequence[int]) -> int:
         most = min(loads) * _AFFINITY_FACTOR + _AFFINITY_SLACK
@@ -41,14 +55,14 @@ def prefix_affinity() -> Router:
                 break
             best &= sent_to[block]
         chosen = min((replica for replica in range(len(loads)) if best >> replica & 1), key=loads.__getitem__)
-        for block in request.prefix:
-            sent_to[block] = sent_to.get(block, 0) | 1 << chosen
+        remember(chosen, request.prefix)
         return chosen
 
     return route
 
 
-ROUTERS: dict[str, Callable[[], Router]] = {
+# Each is made from the number of prefix blocks that one replica's KV cache holds.
+ROUTERS: dict[str, Callable[[int], Router]] = {
     "round-robin": round_robin,
     "least-load": least_load,
     "prefix-affinity": prefix_affinity,

@@ -32,7 +32,7 @@ def simulate(
         return _summarised(*steady_run(scenario, library, router, advance), scenario, library)
     requests = requests_of(scenario)
     pools = pools_of(scenario, requests, library)
-    router = router or router_of(scenario, pools)
+    router = router or router_of(scenario, pools, requests.block_tokens)
     finished = run(pools, requests, router, scenario.concurrency, lambda sent: advance(sent, len(requests)))
     return _summarised(finished, None, scenario, library)
 

@@ -67,7 +67,6 @@ def _run(
     assert requests.arrival_s is not None
     whole = pools_of(scenario, replace(requests, arrival_s=requests.arrival_s * share), library)
     pools = [replace(pool, replicas=each) for pool, each in zip(whole, part, strict=True)] if part else whole
-    finished = run(
-        pools, requests, router or router_of(scenario, pools), None, lambda sent: progress(sent, count)
-    )
+    router = router or router_of(scenario, pools, requests.block_tokens)
+    finished = run(pools, requests, router, None, lambda sent: progress(sent, count))
     return replace(finished, replicas=[pool.replicas for pool in whole], share=share)
