@@ -10,6 +10,7 @@ from tokenroof.architectures.families.registry import READERS
 from tokenroof.architectures.loading import load_model
 from tokenroof.architectures.reading import read_model
 from tokenroof.errors import InputError
+from tokenroof.report.model_facts import facts
 
 
 def test_kimi_k3_is_not_read_as_deepseek(shared):
@@ -65,6 +66,37 @@ def test_a_known_family_names_the_sizes_that_it_ignores_and_nothing_else():
     assert warning.startswith("routed_expert_hidden_size is ignored")
 
 
+def test_models_lists_the_unused_keys_that_give_no_warning(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(TINY | {"house_style": "plain", "rope_theta": 1e4}))
+    model = api.models(str(tmp_path))
+    assert (model.unused_config_keys, model.warnings) == (["house_style"], [])
+    assert facts(model)["Unused keys"] == ["house_style"]
+
+
+@pytest.mark.parametrize("key", ["tie_word_embedding", "Tie_Word_Embeddings", "atention_bias"])
+def test_a_misspelt_key_gives_a_warning(key):
+    (warning,) = tiny(**{key: True}).warnings
+    assert warning.startswith(f"{key} is ignored")
+
+
+def test_a_quantisation_key_that_chooses_modules_is_named():
+    section = {"quant_method": "gptq", "damp_percent": 0.1, "modules_in_block_to_quantize": [["mlp.up_proj"]]}
+    (warning,) = tiny(quantization_config=section).warnings
+    assert "ignores modules_in_block_to_quantize of" in warning
+
+
+def test_any_further_network_is_named():
+    config = {"text_config": TINY, "perceiver_config": {"hidden_size": 64}, "generation_config": {"top_k": 1}}
+    (warning,) = read_model(config, "tiny").warnings
+    assert "perceiver tower is not counted" in warning
+
+
+def test_the_warnings_of_a_draft_model_are_shown(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(TINY | {"model_type": "novel"}))
+    result = api.estimate("qwen3-8b", hardware="h100-sxm", draft_model=str(tmp_path))
+    assert re.search("Draft model .* is an unknown family", " ".join(result.warnings))
+
+
 def test_an_unknown_family_names_every_key_that_may_have_a_cost():
     assert (
         tiny(model_type="novel", share_ffn=True, rope_theta=1e4)
@@ -78,7 +110,7 @@ def test_real_configs_of_known_families_ignore_nothing(shared):
     for path in (shared / "models").glob("*.json"):
         if not re.search("K3|M3|Step|V4", path.name):
             read += load_model(path).warnings
-    assert not [warning for warning in read if "ignored" in warning]
+    assert not [warning for warning in read if "ignore" in warning.replace("ignore list", "")]
 
 
 def test_an_override_that_is_read_but_has_no_effect_is_named():

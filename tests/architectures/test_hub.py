@@ -32,9 +32,11 @@ class MockHub(BaseHTTPRequestHandler):
             return self.answer(404, b"", {"X-Error-Code": "RepoNotFound"})
         if self.path.startswith("/api"):
             return self.list_files(content, rest)
-        name = rest.removeprefix("/resolve/main/")
+        name, _, query = rest.removeprefix("/resolve/main/").partition("?")
         if name not in content:
             return self.answer(hub.absent, b"")
+        if hub.redirects and name.endswith(".safetensors") and "signed" not in query:
+            return self.answer(302, b"", {"Location": f"{self.path}?signed"})
         if hub.ranges and self.headers["Range"]:
             first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
             return self.answer(206, content[name][first : last + 1])
@@ -71,6 +73,7 @@ class MockHub(BaseHTTPRequestHandler):
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 64
+    redirects = False
 
     def stop(self):
         self.shutdown()
@@ -124,6 +127,19 @@ def test_only_listed_files_and_their_headers_are_asked_for(hub):
         ("model.safetensors", "bytes=0-7"),
         ("model.safetensors", f"bytes=8-{length - 1}"),
     ]
+
+
+def test_a_range_follows_a_redirect_to_the_storage_of_weights(hub):
+    hub.redirects = True
+    assert load_model("lab/plain").checkpoint_bytes == size(llama())
+    assert next(wanted for path, wanted in hub.asked if "signed" in path) == "bytes=0-7"
+
+
+@pytest.mark.parametrize(("pages", "is_listed"), [(20, True), (21, False)])
+def test_a_file_list_that_is_too_long_is_done_without(hub, pages, is_listed):
+    hub.models["lab/plain"] |= {f"{index}.txt": b"" for index in range(pages * PAGE - 2)}
+    assert load_model("lab/plain").checkpoint_bytes == size(llama())
+    assert (("/api/models/lab/plain", None) not in hub.asked) == is_listed
 
 
 def test_a_mirror_that_ignores_ranges_is_hung_up_on(hub):

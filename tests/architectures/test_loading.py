@@ -3,7 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
-from architectures.weighing import TINY, weight_bytes
+from architectures.weighing import TINY, tiny, weight_bytes
 
 from tokenroof.architectures.catalog import catalog_ids, config_of, find, short_name
 from tokenroof.architectures.loading import load_model
@@ -109,3 +109,13 @@ def test_a_name_that_leads_nowhere(tmp_path, monkeypatch, spec, message):
     (tmp_path / "present").mkdir()
     with pytest.raises(InputError, match=message):
         load_model(spec)
+
+
+@pytest.mark.parametrize(
+    ("key", "most"),
+    [("num_hidden_layers", 2_000), ("hidden_size", 10**6), ("head_dim", 10**5), ("vocab_size", 10**8)],
+)
+def test_a_size_is_read_up_to_its_limit(key, most):
+    assert tiny(**{key: most}).parameters > 100 * tiny().parameters
+    with pytest.raises(InputError, match=f"{key} is {most + 1}; .* to {most:,}"):
+        tiny(**{key: most + 1})

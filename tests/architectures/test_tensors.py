@@ -258,10 +258,11 @@ def test_the_limit_of_a_miscount_is_one_percent(facts):
 
 
 def test_the_advice_for_a_missing_head_leads_to_the_right_size(facts):
-    tensors = {name: each for name, each in llama().items() if name != "lm_head.weight"}
+    tensors = without_head(llama())
+    content = files(tensors, tie_word_embeddings=False)
     with pytest.raises(InputError, match=r"--set model.tie_word_embeddings=true"):
-        facts(files(tensors))
-    assert facts(files(tensors), set={"model.tie_word_embeddings": True}).checkpoint_bytes == size(tensors)
+        facts(content)
+    assert facts(content, set={"model.tie_word_embeddings": True}).checkpoint_bytes == size(tensors)
 
 
 def test_options_keep_the_exact_bytes_unless_they_change_the_weights(facts):
@@ -326,3 +327,38 @@ def test_a_checkpoint_in_another_format_is_estimated_from_its_config(tmp_path):
     }
     model = load_model(write(tmp_path, content))
     assert (weight_bytes(model), model.checkpoint_bytes, model.warnings) == (2 * PARAMETERS, None, ())
+
+
+def without_head(tensors):
+    return {name: each for name, each in tensors.items() if name != "lm_head.weight"}
+
+
+@pytest.mark.parametrize("tensors", [llama(), without_head(llama())], ids=["two tables", "one table"])
+@pytest.mark.parametrize(("outer", "inner"), [(True, False), (False, True), (None, None)])
+def test_the_tensors_settle_a_tie_that_the_config_leaves_open(facts, tensors, outer, inner):
+    config = {"model_type": "novel_vl", "text_config": TINY | {"tie_word_embeddings": inner}}
+    model = facts(files(module("language_model", tensors), config=config, tie_word_embeddings=outer))
+    assert (model.parameters, model.weights_bytes, model.warnings) == (size(tensors) / 2, size(tensors), [])
+
+
+def test_only_a_lone_table_is_tied_if_the_config_does_not_say(facts):
+    renamed = without_head(llama()) | module("unembedding", plain(1000, 256))
+    assert facts(files(renamed)).parameters == PARAMETERS
+    assert facts(files(without_head(llama()))).parameters == PARAMETERS - 1000 * 256
+
+
+def test_the_tensors_say_whether_there_is_a_prediction_head(tmp_path):
+    def warnings(tensors, **fields):
+        folder = write(tmp_path, files(tensors, **fields))
+        return " ".join(api.estimate(folder, hardware="l4", speculation="mtp").warnings)
+
+    with pytest.raises(InputError, match="has no multi-token-prediction head"):
+        warnings(llama())
+    assert "prediction head" not in warnings(llama() | module("mtp.fc", plain(256, 512)))
+    assert "is not known to have a multi-token" in warnings(llama(), num_nextn_predict_layers=1)
+    assert "head has 2 layers" in warnings(llama() | layer(4) | layer(5), num_nextn_predict_layers=2)
+
+
+def test_a_folder_with_only_a_config_gives_no_warning(facts):
+    model = facts({"config.json": json.dumps(TINY).encode()})
+    assert (model.weights_bytes, model.checkpoint_bytes, model.warnings) == (2 * PARAMETERS, None, [])

@@ -58,6 +58,7 @@ _LIMITS = {
     "sliding_window": 10**12,
 }
 _MOST = 10**8
+_MISSPELLING = 0.9  # difflib's ratio for one wrong letter in ten
 _ABSENT = object()
 
 
@@ -104,6 +105,11 @@ class Config:
 
     def was_read(self, key: str) -> bool:
         return self._prefix + _STANDARD.get(key, key) in self._read
+
+    def resembles_absent_key(self, key: str) -> bool:
+        """Whether it may be a misspelling of a key that a reader asked for and did not find."""
+        absent = [each for each in self._read if self._stated(each)[1] is _ABSENT]
+        return bool(get_close_matches(key[:80].lower(), absent, 1, _MISSPELLING))
 
     def unread_keys(self, besides: Collection[str]) -> list[str]:
         """The keys that no reader has asked for, other than those that are null, false, zero or empty."""

@@ -58,6 +58,7 @@ class Model:
     warnings: tuple[str, ...] = ()
     precision_warnings: tuple[str, ...] = ()  # those of `warnings` that another weight dtype makes void
     tower_warnings: tuple[str, ...] = ()  # and those that the checkpoint's tensors make void
+    unused_keys: tuple[str, ...] = ()  # of its config, less those that are known to change no cost
     unknown_method: str | None = None  # the quant_method, if it has no reader
     # By weight dtype, the modules that the family's usual checkpoint leaves in 16 bits.
     usually_unquantised: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from tokenroof.architectures.config import SPELLINGS, Config, standard_overrides
 from tokenroof.architectures.families.choice import family_warnings, read_family
 from tokenroof.architectures.families.registry import defaults
 from tokenroof.architectures.families.towers import AUDIO_TOWERS, TOWERS, encoder_of
+from tokenroof.architectures.families.unused_keys import unused_keys
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.quantisation.checkpoints import with_checkpoint_precision
 from tokenroof.errors import InputError
@@ -46,20 +47,31 @@ def read_model(fields: Mapping[str, Any], name: str, overrides: Mapping[str, obj
     return replace(model, warnings=(*model.warnings, *idle))
 
 
+def text_section(outer: Config) -> str | None:
+    """The key under which a multimodal config holds its text model."""
+    return next((key for key in _TEXT_SECTIONS if outer.section(key).fields), None)
+
+
 def _read(fields: Mapping[str, Any], name: str, overrides: Mapping[str, object]) -> tuple[Model, Config]:
     outer = Config(fields, name)
-    text = next(filter(None, (outer.section(key).fields for key in _TEXT_SECTIONS)), None)
+    text = fields[key] if (key := text_section(outer)) else None
     config = Config(_text_fields(fields, text) if text else fields, name, overrides)
     model = replace(read_family(config, nested=bool(text)), mtp_layers=_mtp_layers(config))
-    model = _with_towers(model, config, outer.text("model_type"))
+    model = _with_towers(model, config, outer)
     model = with_checkpoint_precision(model, config)
-    model = replace(model, warnings=(*model.warnings, *family_warnings(config, model.family)))
+    model = replace(
+        model,
+        warnings=(*model.warnings, *family_warnings(config, model.family)),
+        unused_keys=tuple(unused_keys(config, model.family)),
+    )
     config.refuse_idle_overrides()
     return model, config
 
 
 def _costs_the_same(one: Model, other: Model) -> bool:
-    compared = (each.name for each in dataclasses.fields(Model) if "warnings" not in each.name)
+    compared = (
+        each.name for each in dataclasses.fields(Model) if not each.name.endswith(("warnings", "unused_keys"))
+    )
     return all(getattr(one, name) == getattr(other, name) for name in compared)
 
 
@@ -75,8 +87,10 @@ def _mtp_layers(config: Config) -> int | None:
     return None if config.get(key) is None else config.optional_count(key)
 
 
-def _with_towers(model: Model, config: Config, wrapper: str) -> Model:
-    uncounted = [key.removesuffix("_config") for key in _TOWER_SECTIONS if config.get(key)]
+def _with_towers(model: Model, config: Config, outer: Config) -> Model:
+    wrapper = outer.text("model_type")
+    sections = [*filter(config.get, _TOWER_SECTIONS), *_other_networks(outer)]
+    uncounted = [key.removesuffix("_config")[:40] for key in sections]
     if "vision" in uncounted and wrapper in TOWERS:
         vision = config.section("vision_config")
         vision.defaults = defaults(f"{wrapper} vision", nested=True)
@@ -95,3 +109,15 @@ def _with_towers(model: Model, config: Config, wrapper: str) -> Model:
         for tower in uncounted
     )
     return replace(model, warnings=model.warnings + warnings, tower_warnings=warnings)
+
+
+def _other_networks(outer: Config) -> list[str]:
+    """The sections that give the width of a further network, such as a resampler or a speech decoder."""
+    return [
+        key
+        for key, fields in outer.fields.items()
+        if key.endswith("_config")
+        and key not in (*_TEXT_SECTIONS, *_TOWER_SECTIONS, "attn_config", "ffn_config")
+        and isinstance(fields, Mapping)
+        and Config(fields, outer.source).get("hidden_size")
+    ]

@@ -58,8 +58,18 @@ def decoding_warnings(scenario: Scenario, model: Model, decoding: Decoding) -> I
             yield f"{decoding.draft.name} has another vocabulary, which most engines cannot draft from."
         if scenario.draft_model and decoding.method != "draft":
             yield f"--draft-model is not used, since {decoding.method} drafts."
-        if decoding.method == "mtp" and model.mtp_layers != 1:
-            yield "The model is taken to have a prediction head of one layer, as DeepSeek-V3 has."
+        if decoding.method == "draft" and decoding.draft:
+            yield from (f"Draft model {decoding.draft.name}: {text}" for text in decoding.draft.warnings)
+        if decoding.method == "mtp" and model.mtp_layers is None:
+            yield (
+                f"{model.name} is not known to have a multi-token-prediction head. These figures assume a "
+                "head of one layer, as DeepSeek-V3 has."
+            )
+        elif decoding.method == "mtp" and model.mtp_layers != 1:
+            yield (
+                f"The multi-token-prediction head has {model.mtp_layers} layers. Only one is counted, and it "
+                "runs for each drafted token."
+            )
     if isinstance(decoding, Diffusion):
         yield "Diffusion can lose quality with a cache or more tokens a step; quality is not modelled."
         if not model.diffuses:

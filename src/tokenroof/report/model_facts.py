@@ -37,6 +37,7 @@ def facts(model: ModelFacts) -> dict[str, list[str]]:
     weights = [f"{format_bytes(model.weights_bytes)} in {model.weight_dtype}"]
     if stored := model.checkpoint_bytes:
         weights.append(f"from the checkpoint's tensors, which take {format_bytes(stored)} on disk")
+    unused = {"Unused keys": [", ".join(model.unused_config_keys)]} if model.unused_config_keys else {}
     return {
         "Parameters": [parameters, towers] if model.tower_parameters else [parameters],
         "Weights": weights,
@@ -44,6 +45,7 @@ def facts(model: ModelFacts) -> dict[str, list[str]]:
         "Context": [f"up to {counted(context, 'token')}" if context else UNKNOWN],
         "Shape": [f"{shape}; a vocabulary of {model.vocabulary_tokens:,}"],
         "Layers": [f"{count} x {kind}" for kind, count in model.layers_by_kind.items()],
+        **unused,
     }
 
 

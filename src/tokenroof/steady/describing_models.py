@@ -37,6 +37,7 @@ class ModelFacts(Result):
     kv_elements_per_token: int  # of the layers whose cache grows without bound
     kv_bytes_per_token: float  # likewise, with any indexer keys
     bounded_cache_bytes_per_sequence: int  # full windows and recurrent state
+    unused_config_keys: list[str]  # less those that are known to change no cost
     refusal: str | None  # always None: a model that cannot be estimated is refused when it is read
     warnings: list[str]
 
@@ -78,6 +79,7 @@ def _facts(model: Model) -> ModelFacts:
         kv_elements_per_token=model.kv_elements_per_token,
         kv_bytes_per_token=float(whole.growing_per_token),
         bounded_cache_bytes_per_sequence=round(windows + whole.state),
+        unused_config_keys=list(model.unused_keys),
         refusal=None,
         warnings=list(model.warnings),
     )

@@ -44,7 +44,8 @@ def family_warnings(config: Config, family: str) -> list[str]:
     warnings, unused = [], unused_keys(config, family)
     if family in READERS and not _is_borrowed(config, family):
         # With other layers, the keys of a kind of layer that is gone are rightly unused.
-        unused = [] if config.overridden("num_hidden_layers") else shape_keys(unused)
+        shapes = set(() if config.overridden("num_hidden_layers") else shape_keys(unused))
+        unused = [key for key in unused if key in shapes or config.resembles_absent_key(key)]
     if unused:
         verb = "is" if len(unused) == 1 else "are"
         warnings.append(f"{listed(unused)} {verb} ignored: tokenroof reads no such key for a {family} model.")

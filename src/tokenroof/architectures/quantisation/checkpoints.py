@@ -1,16 +1,20 @@
 """Gives a model the precision that its own config states."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.dtypes import BF16, FLOAT_SPELLINGS, FP32, spelling
+from tokenroof.architectures.families.unused_keys import listed
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.quantisation.layout import excluding, linear_layout, retyped
 from tokenroof.architectures.quantisation.methods import METHODS, Scheme, exclusions, stated_integers
 from tokenroof.errors import InputError
 
 _MEND = "--weight-dtype names another precision."
+# Keys that choose the modules to quantise, or change how they are stored. The others tune the quantiser.
+_LAYOUT_KEY = r"\w*(modules|layers|expert|sparsity|store_dtype)\w*"
 
 
 def with_checkpoint_precision(model: Model, config: Config) -> Model:
@@ -67,6 +71,9 @@ def _method(section: Config) -> str:
 def _quantised(model: Model, section: Config, method: str, scheme: Scheme) -> Model:
     layout = excluding(scheme.layout, exclusions(section))
     quantised = retyped(model, layout)
+    if ignored := [key for key in section.unread_keys(()) if re.fullmatch(_LAYOUT_KEY, key)]:
+        warning = f"tokenroof ignores {listed(ignored)} of quantization_config, which can change the weights."
+        quantised = _warned(quantised, warning)
     name = commonest_format(quantised)
     if name is None:
         return _warned(quantised, f"its {method} config quantises no weights that are counted; {_MEND}")
@@ -74,7 +81,7 @@ def _quantised(model: Model, section: Config, method: str, scheme: Scheme) -> Mo
     usual = model.usually_unquantised.get(name)
     if usual and method == "compressed_tensors" and section.get("ignore") is None:
         warning = f"quantization_config has no ignore list, so the family's usual one for {name} is assumed."
-        quantised = _warned(retyped(model, excluding(layout, usual)), warning)
+        quantised = _warned(retyped(quantised, excluding(layout, usual)), warning)
     return replace(quantised, weight_dtype=name, kv_dtype=scheme.kv_dtype)
 
 

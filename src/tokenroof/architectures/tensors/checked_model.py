@@ -11,17 +11,20 @@ from tokenroof.architectures.tensors.checkpoint import Checkpoint
 from tokenroof.architectures.tensors.inventory import take_inventory
 from tokenroof.architectures.tensors.matching import matrices, packed_widths, pairs
 from tokenroof.architectures.tensors.miscounts import miscount
+from tokenroof.architectures.tensors.tying import settled_fields
 from tokenroof.architectures.tensors.weights import with_stored_towers, with_stored_weights
 from tokenroof.errors import InputError
 
 
 def checked_model(checkpoint: Checkpoint, name: str, overrides: Mapping[str, object]) -> Model:
     """Overrides may correct a config that is wrong about its tensors, or describe another model."""
-    model = read_model(checkpoint.fields, name, overrides)
+    model, given = read_model(checkpoint.fields, name, overrides), standard_overrides(overrides)
+    if checkpoint.tensors and "tie_word_embeddings" not in given:
+        checkpoint = checkpoint._replace(fields=settled_fields(checkpoint, model))
+        model = read_model(checkpoint.fields, name, overrides)
     model = replace(model, warnings=model.warnings + checkpoint.warnings)
     if not checkpoint.tensors:
         return model
-    given = standard_overrides(overrides)
     family = dict(override for key, override in given.items() if key == "model_type")
     if len(given) > len(family):
         with suppress(InputError):
@@ -39,9 +42,15 @@ def _weighed(model: Model, checkpoint: Checkpoint, trusts_mtp: bool) -> Model:
     return replace(
         with_stored_towers(with_stored_weights(model, inventory, paired), inventory, widths),
         checkpoint_bytes=sum(tensor.bytes * tensor.copies for tensor in checkpoint.tensors),
-        # A head that the config states may be in a file that the index leaves out, or nowhere.
-        mtp_layers=model.mtp_layers if inventory.has_mtp or trusts_mtp or not model.mtp_layers else None,
+        mtp_layers=model.mtp_layers if trusts_mtp else _mtp_layers(model.mtp_layers, inventory.has_mtp),
     )
+
+
+def _mtp_layers(stated: int | None, is_stored: bool) -> int | None:
+    if stated is None:
+        return int(is_stored)
+    # A head that the config states may be in a file that the index leaves out, or nowhere.
+    return stated if is_stored or not stated else None
 
 
 def _weights(model: Model) -> tuple[object, ...]:

@@ -21,6 +21,7 @@ _TOWER = re.compile(
 )
 _MTP = re.compile(r"(^|\.)(mtp|nextn)")
 _SHARED_KV = re.compile(r"self_attn\.[kv]_(proj|norm)")
+_TABLES = ("embed_tokens", "lm_head")
 _OTHER_NAMES = {
     **dict.fromkeys(("wte", "word_embeddings", "embed_in", "tok_embeddings"), "embed_tokens"),
     **dict.fromkeys(("embedding", "embeddings"), "embed_tokens"),
@@ -91,6 +92,14 @@ def take_inventory(tensors: Iterable[Tensor], model: Model) -> Inventory:
     drafting = _mtp_layers(text, model)
     text = [each for each in text if each.layer not in drafting and not _is_unused_kv(each, model)]
     return Inventory(_tied(text) if model.tied else text, towers, has_mtp or bool(drafting))
+
+
+def stores_both_tables(tensors: Iterable[Tensor], model: Model) -> bool:
+    """Whether the embedding and the head each have their own weights."""
+    modules = take_inventory(tensors, replace(model, tied=False)).text
+    ends = [each for each in modules if each.layer is None and each.is_matrix]
+    shape = model.vocabulary, model.width
+    return sum(each.name in _TABLES or each.tensor.shape == shape for each in ends) > 1
 
 
 def _split(tensor: Tensor) -> tuple[str, str]:
