@@ -1,8 +1,9 @@
-import time
-
 import httpx
 import pytest
 from web.explorers import explorer
+from web.workers import ForkedWorker
+
+from tokenroof.web import jobs
 
 
 class Client(httpx.Client):
@@ -15,8 +16,7 @@ class Client(httpx.Client):
         """The last response, which for a job is the first that does not say that it runs."""
         response = self.post(f"api/{command}", json=options)
         while response.json().get("state") == "running":
-            time.sleep(0.02)
-            response = self.get(f"api/jobs/{response.json()['id']}")
+            response = self.get(f"api/jobs/{response.json()['id']}?watch")
         return response
 
     def answer(self, command, options):
@@ -35,6 +35,11 @@ class Client(httpx.Client):
 def client():
     with explorer() as address, Client(base_url=address, trust_env=False, timeout=60) as client:
         yield client
+
+
+@pytest.fixture
+def forked_jobs(monkeypatch):
+    monkeypatch.setattr(jobs, "start_worker", ForkedWorker)
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,8 @@ from web.explorers import SAMPLES, SMALL, TRACE
 from tokenroof.architectures import hub
 from tokenroof.web import limits
 
+pytestmark = pytest.mark.usefixtures("forked_jobs")
+
 LOAD = {"rate": 1, "requests": 5}
 
 
@@ -31,6 +33,7 @@ def files(tmp_path):
         ("simulate", {"trace": "trace.csv"}),
         ("models", {"model": "llama.json", "hardware": None}),
         ("simulate", LOAD | {"prefill_replicas": 1, "prefill": {"hardware": "chip.toml"}}),
+        ("simulate", LOAD | {"fleet": [{"hardware": "chip.toml"}]}),
         ("plan", LOAD | {"hardware": "h100-sxm,chip.toml"}),
         ("plan", LOAD | {"price": {"chip.toml": 2}}),
         ("whatif", {"vary": {"hardware": ["chip.toml"]}}),
@@ -90,8 +93,11 @@ def test_keywords_that_read_write_or_connect_are_not_options(client, tmp_path, n
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_fleet_is_refused(client):
-    assert "does not take fleet" in client.refusal("simulate", SMALL | {"fleet": [{"hardware": "chip.toml"}]})
+def test_a_fleet_is_only_for_simulate_and_is_held_to_the_limit_of_replicas(client):
+    fleet = [{"hardware": "l40s", "replicas": 1000}, {"hardware": "b200", "replicas": 1001}]
+    assert "does not take fleet" in client.refusal("estimate", SMALL | {"fleet": fleet})
+    assert "2,001 replicas are over" in client.refusal("simulate", SMALL | LOAD | {"fleet": fleet}, 413)
+    assert "the fleet cannot be read" in client.refusal("simulate", SMALL | LOAD | {"fleet": "[{"})
 
 
 def test_only_the_pages_own_files_are_served(client):

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import httpx
@@ -29,8 +28,8 @@ def workers_of(pid=None):
 def under_way(client):
     """The route of a long job that has reported progress."""
     route = f"api/jobs/{client.post('api/simulate', json=LONG_SIMULATION).json()['id']}"
-    while not (status := client.get(route).json())["progress"]:
-        time.sleep(0.02)
+    while not (status := client.get(f"{route}?watch").json())["progress"]:
+        assert status["state"] == "running"
     assert (status["state"], status["progress"] < 1) == ("running", True)
     return route
 
@@ -66,8 +65,8 @@ def test_a_job_whose_process_dies_says_so(client):
     job = client.post("api/simulate", json=LONG_SIMULATION).json()
     (worker,) = workers_of()
     worker.kill()
-    while (response := client.get(f"api/jobs/{job['id']}")).status_code == 200:
-        time.sleep(0.02)
+    while (response := client.get(f"api/jobs/{job['id']}?watch")).status_code == 200:
+        assert response.json()["state"] == "running"
     assert (response.status_code, "ended with no answer" in response.text) == (422, True)
 
 

@@ -11,6 +11,8 @@ from web.explorers import SAMPLES, SMALL, TRACE, printed_by
 from tokenroof.cli.commands import COMMANDS
 from tokenroof.web import uploads
 
+pytestmark = pytest.mark.usefixtures("forked_jobs")
+
 
 @pytest.mark.parametrize(
     ("command", "options"),
@@ -97,7 +99,7 @@ def test_the_oldest_upload_makes_room_and_can_come_again(client, monkeypatch):
 def test_openapi_describes_each_commands_flags(client):
     paths = client.get("openapi.json").json()["paths"]
     commands = {"estimate", "models", "hardware", "simulate", "plan", "whatif", "reason"}
-    assert set(paths) == {f"/api/{name}" for name in (*commands, "catalog", "uploads", "jobs/{id}")}
+    assert set(paths) == {f"/api/{name}" for name in (*commands, "catalog", "uploads", "jobs", "jobs/{id}")}
     terminal_only = {"explain", "out", "timeline", "save", "workers", "cluster"}
     for command in (each for each in COMMANDS if each.function.__name__ in commands):
         body = paths[f"/api/{command.function.__name__}"]["post"]["requestBody"]

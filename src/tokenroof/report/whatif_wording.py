@@ -77,7 +77,8 @@ def findings(result: WhatIf) -> Iterator[str]:
     subject = "After the change, it" if result.change else "As it is, it"
     for miss in result.missed_targets:
         target, show = _TARGETS[miss.target]
-        yield f"{subject} misses a target: {target.format(show(miss.limit))}. It reaches {show(miss.reached)}."
+        wanted = target.format(show(miss.limit))
+        yield f"{subject} misses a target: {wanted}. It reaches {show(miss.reached)}."
     if result.no_break_even_reason:
         yield f"There is no break-even price: {result.no_break_even_reason}."
 

@@ -59,8 +59,8 @@ class Folder(Mapping[str, bytes]):
         found = [each for each in self._nameable if each.name == name]
         if name != path and name.lower().endswith(_CONFIG) and len(found) > 1:
             raise InputError(
-                f"{path[:80]!r} could be any of {len(found)} uploads named {name}; give each config a name of "
-                "its own."
+                f"{path[:80]!r} could be any of {len(found)} uploads named {name}; give each config a name "
+                "of its own."
             )
         taken = {each.id for each in self._used.values()}
         for upload in found:

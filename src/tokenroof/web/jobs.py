@@ -16,6 +16,16 @@ from tokenroof.web.calls import Call
 from tokenroof.web.limits import Refusal
 
 
+def start_worker() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "tokenroof.web.worker"],  # -P: no module from the working folder
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        start_new_session=True,  # Ctrl-C is for the server, which then ends the job
+    )
+
+
 class Job:
     def __init__(self, call: Call) -> None:
         self.id = secrets.token_hex(8)
@@ -24,13 +34,7 @@ class Job:
         self._outcome: dict[str, Any] | Refusal | None = None
         self._ended = Event()
         self._watched_at: float | None = None
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tokenroof.web.worker"],  # -P: no module from the working folder
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the server, which then ends the job
-        )
+        self._process = start_worker()
         self._follower = Thread(target=self._follow, args=(call,), daemon=True)
         self._follower.start()
         Thread(target=self._enforce_limits, daemon=True).start()
