@@ -1,6 +1,7 @@
 """Bounded, robust least squares over constants, on logarithms of predicted over measured."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -33,14 +34,19 @@ def solve(
     spread = np.array([spec.spread for spec in specs])
     misses = _weighted_misses(data, weights)
 
-    def residuals(logs: Array) -> Array:
-        """For one point or a stack of them. The cost model broadcasts, so a whole Jacobian is one pass."""
+    @lru_cache(maxsize=1)
+    def residuals_around(*point: float) -> Array:
+        """At the point, then a step along each axis. The cost model broadcasts, so this is one pass."""
+        logs = np.vstack([point, point + _STEP * np.eye(len(point))])
         values = np.exp(logs).T[..., np.newaxis]
         constants = {**fixed, **dict(zip(names, values, strict=True))}
         return np.concatenate([misses(constants), (logs - start) / spread], axis=-1)
 
+    def residuals(logs: Array) -> Array:
+        return np.array(residuals_around(*logs)[0])
+
     def jacobian(logs: Array) -> Array:
-        stack = residuals(np.vstack([logs, logs + _STEP * np.eye(len(logs))]))
+        stack = residuals_around(*logs)
         slopes: Array = (stack[1:] - stack[0]).T / _STEP
         return slopes
 
