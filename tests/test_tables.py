@@ -121,7 +121,7 @@ def test_json_lines_keep_their_types_and_lines(read):
         ('model,x\na,"1', "line 2: a quote is never closed"),
         ("a,1\nmodel,tpot_ms\nb,2\n", "line 1: a row stands above"),
         (b"PK\x03\x04sheet", "workbook.*save the table as CSV"),
-        (b"model\n\xe9\x81\n", "not UTF-8"),
+        (b"model\na\nb\0\n", "line 3 has a NUL byte"),
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "gzip"),
         (b"PAR1 cut off", "Parquet"),

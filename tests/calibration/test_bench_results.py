@@ -1,5 +1,6 @@
 import copy
 import csv
+import gzip
 import io
 import json
 import math
@@ -298,3 +299,14 @@ def test_real_llama_bench_file_agrees_with_its_own_rates(shared):
     assert_has(rows[0], "5.3 bits", weight_dtype="mxfp4", hardware="Radeon 8060S Graphics", kv_dtype="fp16")
     assert_has(rows[2], input_tokens=1536, cached_tokens=1024, measured_ttft_ms=512e3 / 1387.58)
     assert_has(rows[9], mode="static", input_tokens=65537, output_tokens=128, measured_tpot_ms=1e3 / 34.759)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [lambda text: text.encode("utf-16"), lambda text: gzip.compress(text.encode())],
+    ids=["redirected-by-powershell", "gzipped"],
+)
+def test_a_result_file_is_decoded_as_a_table_is(tmp_path, saved):
+    (tmp_path / "results").write_bytes(saved(json.dumps(VLLM)))
+    (row,) = read_bench_results(tmp_path / "results")
+    assert (row["concurrency"], row["measured_tpot_ms"]) == (8, 20)

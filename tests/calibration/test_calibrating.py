@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import tokenroof
+from tokenroof.calibration import sources
 
 SETUP = {"model": "llama-3.1-8b", "hardware": "h100-sxm", "tp": 1}
 SLOW = {"hardware.memory.hbm.bandwidth": f"{3.35 / 1.3} TB/s"}
@@ -20,7 +21,8 @@ def test_a_known_slowdown_is_recovered_and_carries_over_to_other_points(tmp_path
     points = measured_on_slow_memory(
         model=models, concurrency=[1, 4, 8, 16, 32], input_tokens=[128, 1024, 4096]
     )
-    result = tokenroof.calibrate(points, out=tmp_path / "mine.toml", **SETUP)
+    # Each row names its model, so one given as an option too would be warned of as having no effect.
+    result = tokenroof.calibrate(points, out=tmp_path / "mine.toml", hardware="h100-sxm", tp=1)
     (machine,) = result.machines
     assert machine.factors["memory"] == pytest.approx(1.3, rel=0.06)
     assert machine.factors["communication"] == machine.factors["power"] == 1
@@ -63,3 +65,11 @@ def test_a_prefix_cache_hit_is_impossible_until_it_is_stated(tmp_path):
     assert result.points[0].verdict == "faster than physics allows"
     assert result.profile is None and not list(tmp_path.iterdir())
     assert tokenroof.calibrate(point, cached_tokens=7500, **SETUP).machines
+
+
+def test_the_limit_on_measurements_counts_all_files(monkeypatch):
+    monkeypatch.setattr(sources, "MOST_MEASUREMENTS", 3)
+    two = pl.DataFrame({"measured_tpot_ms": [8.0, 9.0]})
+    assert len(tokenroof.calibrate(two, two.head(1), **SETUP).points) == 3
+    with pytest.raises(tokenroof.InputError, match="over the limit of 3 rows"):
+        tokenroof.calibrate(two, two, **SETUP)

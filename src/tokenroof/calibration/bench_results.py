@@ -9,9 +9,7 @@ from tokenroof.calibration import llama_bench
 from tokenroof.calibration.bench_record import Record, Row
 from tokenroof.calibration.load_generators import aiperf_row, guidellm_row, sglang_row, vllm_row
 from tokenroof.errors import InputError
-from tokenroof.files import read_bytes, read_text
-
-RESULTS_LIMIT_BYTES = 500_000_000
+from tokenroof.tables import decoded, read_table, read_unzipped
 
 Reader = Callable[[Record], Row | None]
 
@@ -26,9 +24,9 @@ _READERS: list[tuple[tuple[str, ...], Reader]] = [
     (("n_prompt", "avg_ns"), llama_bench.llama_bench_row),
 ]
 _TELLTALE_KEY = re.compile(
-    rb'"(model_id|total_output_tokens|benchmarks|request_latency|error_request_count|n_prompt)"\s*:'
+    r'"(model_id|total_output_tokens|benchmarks|request_latency|error_request_count|n_prompt)"\s*:'
 )
-_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
+_JSON_START = re.compile(r"\s*[\[{]")
 _SPACE = re.compile(r"\s*")
 
 
@@ -58,15 +56,15 @@ def _reader(run: Record) -> Reader | None:
 
 
 def _runs(path: Path) -> list[Record]:
-    content = read_bytes(path, RESULTS_LIMIT_BYTES)
-    if not _JSON_START.match(content):
-        opening = content[:10_000]
-        is_llama_bench = b"avg_ns" in opening and b"build_commit" in opening
-        return _llama_bench_csv(path) if is_llama_bench and not opening.startswith(b"PAR1") else []
-    if not _TELLTALE_KEY.search(content):
+    text = decoded(read_unzipped(path))
+    if not _JSON_START.match(text):
+        opening = text[:10_000]
+        is_llama_bench = "avg_ns" in opening and "build_commit" in opening
+        return _llama_bench_csv(path) if is_llama_bench and not opening.startswith("PAR1") else []
+    if not _TELLTALE_KEY.search(text):
         return []
     runs = []
-    for document in _json_documents(path):
+    for document in _json_documents(path, text):
         if isinstance(document.fields, list):
             items = enumerate(document.fields, 1)
             runs += [Record(item, f"{path}, entry {number}") for number, item in items]
@@ -77,9 +75,8 @@ def _runs(path: Path) -> list[Record]:
     return runs
 
 
-def _json_documents(path: Path) -> Iterator[Record]:
+def _json_documents(path: Path, text: str) -> Iterator[Record]:
     """Each JSON value in turn. Appended results may share a line, and an indented one spans many."""
-    text = read_text(path, RESULTS_LIMIT_BYTES)
     decoder = json.JSONDecoder()
     start, end, line = 0, 0, 1
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
@@ -96,8 +93,6 @@ def _json_documents(path: Path) -> Iterator[Record]:
 
 
 def _llama_bench_csv(path: Path) -> list[Record]:
-    from tokenroof.tables import read_table
-
     table = read_table(path, llama_bench.TEXT_FIELDS + llama_bench.NUMBER_FIELDS)
     numbers = [table.numbers(name) for name in llama_bench.NUMBER_FIELDS if name in table.frame.columns]
     rows = table.frame.with_columns(numbers).to_dicts()

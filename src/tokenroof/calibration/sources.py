@@ -18,6 +18,8 @@ from tokenroof.steady.points import PointTable, read_points
 
 Source = Path | pl.DataFrame
 
+# Calibration takes about 2 kB for each, so the limit of a table would need 40 GB.
+MOST_MEASUREMENTS = 1_000_000
 _IF_UNRECORDED = {"engine": "it is taken as vllm", "tp": "the smallest that fits is taken"}
 
 
@@ -41,6 +43,10 @@ def read_measurements(
         else:
             table = read_points(source, MEASURED_COLUMNS, SETUP_COLUMNS)
             warnings += [*table.notes(scenario, (*SETUP_COLUMNS, *MEASURED_COLUMNS)), *_totals(table)]
+        if table.frame.height + sum(part.labels.height for part in parts) > MOST_MEASUREMENTS:
+            raise InputError(
+                f"the measurements are over the limit of {MOST_MEASUREMENTS:,} rows; give a sample of them."
+            )
         parts.append(measurements_of(table, scenario, library))
         warnings += _unscored_ttft(table, parts[-1])
     return joined(parts), list(dict.fromkeys(warnings))

@@ -21,7 +21,7 @@ from tokenroof.tables.table import FORMULA, Table
 TABLE_LIMIT_BYTES = 500_000_000
 TABLE_LIMIT_ROWS = 20_000_000
 _BEST_COMPRESSION = 1032  # of deflate
-# Excel's plain CSV is Windows-1252. Latin-1 takes any bytes, so it marks a file that is in neither.
+# Excel's plain CSV is Windows-1252. Latin-1 takes any bytes, so no guess depends on what else is installed.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 
@@ -36,7 +36,7 @@ def read_table(
 
     `flatten` makes a column of each key of a nested object, named by its dotted path.
     """
-    content = _unzipped(path, read_bytes(path, TABLE_LIMIT_BYTES))
+    content = read_unzipped(path)
     known = KnownColumns(known_columns, by_pattern)
     separator = None
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -44,7 +44,7 @@ def read_table(
     if content.startswith(b"PAR1"):
         frame, lines = _read_parquet(path, content)
         frame = _named(path, frame, known, flatten)
-    elif re.match(r'\s*(\[\s*)?\{\s*["}]', text := _decoded(path, content)) or path.suffix == ".jsonl":
+    elif re.match(r'\s*(\[\s*)?\{\s*["}]', text := _table_text(path, content)) or path.suffix == ".jsonl":
         frame, lines = _read_json_lines(path, text)
         frame = _named(path, frame, known, flatten)
     else:
@@ -89,7 +89,8 @@ def _leaves(column: pl.Series, known: KnownColumns) -> Iterator[pl.Series]:
         yield from _leaves(inner.alias(f"{column.name}.{inner.name}"), known)
 
 
-def _unzipped(path: Path, content: bytes) -> bytes:
+def read_unzipped(path: Path) -> bytes:
+    content = read_bytes(path, TABLE_LIMIT_BYTES)
     if not content.startswith(b"\x1f\x8b"):
         return content
     too_large = f"{path} unpacks to over the limit of {TABLE_LIMIT_BYTES / 1e6:g} MB"
@@ -110,12 +111,16 @@ def _check_row_count(path: Path, rows: int) -> None:
         raise InputError(f"{path} is over the limit of {TABLE_LIMIT_ROWS:,} rows; split it.")
 
 
-def _decoded(path: Path, content: bytes) -> str:
+def decoded(content: bytes) -> str:
+    return UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
+
+
+def _table_text(path: Path, content: bytes) -> str:
     _check_row_count(path, content.count(b"\n") - 1)
-    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
-    text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
-    if decoded.original_encoding == _ENCODINGS[-1] or "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.")
+    text = decoded(content).replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path}, line {line} has a NUL byte, so it is not UTF-8 text; save it as UTF-8.")
     if not text or text.isspace():
         raise InputError(f"{path} is empty; it needs a line of column names and then rows.")
     return text
