@@ -4,6 +4,7 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from support import LLAMA_8B, write_chip, write_llama
@@ -11,7 +12,7 @@ from support import LLAMA_8B, write_chip, write_llama
 from tokenroof import api
 from tokenroof.deploying import Library
 from tokenroof.scenario import build_scenario
-from tokenroof.steady import sweeping
+from tokenroof.steady import points, sweeping
 from tokenroof.steady.answering import Points, answer
 from tokenroof.steady.points import crossed
 from tokenroof.steady.sweep_results import ResultColumns
@@ -30,6 +31,7 @@ from tokenroof.steady.sweep_results import ResultColumns
 def test_parts_give_the_rows_of_the_whole(monkeypatch, vary):
     options = {"model": LLAMA_8B, "hardware": "h100-sxm", "vary": vary, "workers": 1}
     whole = api.sweep(**options).frame
+    monkeypatch.setattr(sweeping, "_LEAST_WORK_TO_CUT", 0)
     monkeypatch.setattr(sweeping, "_WORK_IN_A_PART", 700)  # so that deployments are split too
     assert_frame_equal(api.sweep(**options).frame, whole, check_dtypes=False, categorical_as_str=True)
 
@@ -39,6 +41,37 @@ def test_a_thousand_deployments_on_two_processes():
     options = {"hardware": "h100-sxm", "tp": 2, "engine": "ideal", "mode": "static"}
     frame = api.sweep(LLAMA_8B, vary={"usd_per_device_hour": prices}, workers=2, **options).frame
     assert frame["usd_per_hour"].to_list() == [2 * price for price in prices]
+
+
+def test_a_grid_of_over_a_thousand_unlike_deployments():
+    vary = {
+        "model": ["llama-3.2-1b", "llama-3.1-8b", "qwen3-8b", "qwen3-32b", "llama-3.3-70b"],
+        "hardware": ["l4", "l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", "b200"],
+        "tp": [1, 2, 4, 8],
+        "weight_dtype": ["bf16", "fp8", "int4"],
+        "engine": ["vllm", "sglang", "trtllm"],
+    }
+    frame = api.sweep(vary=vary, workers=1).frame
+    assert frame.height == 5 * 6 * 4 * 3 * 3
+    for row in frame.filter("fits").gather_every(200).iter_rows(named=True):
+        assert row["tpot_ms"] == pytest.approx(api.estimate(**{name: row[name] for name in vary}).tpot_ms)
+
+
+def test_over_two_million_points_reach_a_parquet_file(tmp_path):
+    vary = {"concurrency": range(1, 1501), "input_tokens": range(1, 1501)}
+    api.sweep(LLAMA_8B, hardware="h100-sxm", vary=vary, workers=1, out=tmp_path / "o.parquet")
+    frame = pl.read_parquet(tmp_path / "o.parquet", columns=[*vary, "tpot_ms"])
+    assert frame["tpot_ms"].count() == 1500 * 1500
+    last = api.estimate(LLAMA_8B, hardware="h100-sxm", concurrency=1500, input_tokens=1500)
+    assert frame.row(-1) == (1500, 1500, pytest.approx(last.tpot_ms))
+
+
+def test_a_long_table_keeps_its_cells_in_less_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(points, "_MOST_ROWS_OF_PLAIN_TEXT", 2)
+    (tmp_path / "p.csv").write_text("tp,label\n2,a\n,b\n2,c\n")
+    frame = api.sweep(tmp_path / "p.csv", model=LLAMA_8B, hardware="h100-sxm").frame
+    assert frame["tp"].dtype == pl.Enum
+    assert frame.select("tp", "label", "devices").rows() == [("2", "a", 2), (None, "b", 1), ("2", "c", 2)]
 
 
 def test_a_worker_needs_none_of_the_user_s_files(tmp_path, monkeypatch):
@@ -60,6 +93,7 @@ def test_a_worker_needs_none_of_the_user_s_files(tmp_path, monkeypatch):
         heights.extend(table.frame.height for table, _ in tasks)
         return (work(pickle.loads(pickle.dumps(task))) for task in tasks)
 
+    monkeypatch.setattr(sweeping, "_LEAST_WORK_TO_CUT", 0)
     monkeypatch.setattr(sweeping, "_WORK_IN_A_PART", 3000)
     cut = sweeping.sweep(scenario, crossed(None, scenario), Library(), elsewhere).frame
     assert_frame_equal(cut, whole, check_dtypes=False, categorical_as_str=True)

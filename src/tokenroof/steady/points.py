@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ from tokenroof.units import DOLLAR_SIGN
 from tokenroof.workloads.presets import PRESETS
 
 MOST_POINTS = 20_000_000
+# In a longer table, each distinct text of an option is kept once. A cell of text takes 16 bytes or more.
+_MOST_ROWS_OF_PLAIN_TEXT = 2_000_000
 # Rows that differ only in these share a deployment.
 _OF_WORKLOAD = (*Points._fields, "workload")
 _TEXT_OPTIONS = (
@@ -160,7 +162,14 @@ def read_points(
             if name in PATH_OPTIONS and isinstance(source, Path):
                 values = [cell and beside(source, cell) for cell in columns[name].values]
                 columns[name] = Column(values, columns[name].codes)
+    if table.frame.height > _MOST_ROWS_OF_PLAIN_TEXT:
+        texts = [each for each in table.frame if each.dtype == pl.String and each.name in names]
+        table = replace(table, frame=table.frame.with_columns(map(_as_enum, texts)))
     return PointTable(table.frame, columns, table, tuple(unused))
+
+
+def _as_enum(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.Enum(cells.unique(maintain_order=True).drop_nulls()))
 
 
 def _names_presets(cells: pl.Series) -> bool:

@@ -65,7 +65,7 @@ class ResultColumns:
         warnings = pl.Series("warnings", [list(each) for each in self.warnings], pl.List(pl.String))
         errors = pl.Series("error", list(self.errors), pl.Enum([each for each in self.errors if each]))
         return [
-            *(pl.Series(name, column).replace(_UNKNOWN_COUNT, None) for name, column in self.counts.items()),
+            *map(self._count, self.counts),
             pl.Series("fits", [False, True, None]).gather(self.fits),
             pl.Series("bottleneck", [*BOTTLENECKS, None], pl.Enum(BOTTLENECKS)).gather(self.bottleneck),
             *map(self._figure, FIGURES),
@@ -86,6 +86,10 @@ class ResultColumns:
 
     def _error_code(self, reason: str | None) -> int:
         return self.errors.setdefault(reason, len(self.errors))
+
+    def _count(self, name: str) -> pl.Series:
+        column = pl.Series(name, self.counts[name])
+        return column.replace(_UNKNOWN_COUNT, None) if column.min() == _UNKNOWN_COUNT else column  # a copy
 
     def _figure(self, name: str) -> pl.Series:
         if name not in self.figures:

@@ -27,9 +27,10 @@ Read = TypeVar("Read")
 _SETTINGS = ("tp", "pp", "input_tokens", "output_tokens", "concurrency")
 # Work is counted in points. Setting a deployment up costs as much as pricing a few thousand of them.
 _WORK_PER_DEPLOYMENT = 2000
-# About a second of work, which repays starting a worker and sending its results back.
-_WORK_IN_A_PART = 500_000
-_LEAST_PARTS, _MOST_PARTS = 5, 256
+# A few seconds of work, which repay starting the workers.
+_LEAST_WORK_TO_CUT = 2_000_000
+# A part's results exist in several copies on their way back from a worker, so parts are small.
+_WORK_IN_A_PART, _MOST_PARTS = 125_000, 256
 
 
 @dataclass(frozen=True)
@@ -46,15 +47,7 @@ def sweep(scenario: Scenario, table: PointTable, library: Library, workers: Work
     has_presets = scenario.workload is not None or "workload" in table.columns
     shown = (*_SETTINGS, "cached_tokens") if has_presets else _SETTINGS
     settings = [name for name in shown if name not in table.columns]
-    work = partial(_results, scenario, settings)
-    if parts := _rows_of_parts(table):
-        results = ResultColumns(table.frame.height, settings)
-        tasks = [(part, _read_ahead(scenario, part, library)) for part in map(table.take, parts)]
-        for rows, found in zip(parts, workers(work, tasks), strict=True):
-            results.merge(found, rows)
-    else:
-        results = work((table, library))
-    columns = results.columns()
+    columns = _all_results(scenario, settings, table, library, workers).columns()
 
     # The results of an earlier sweep, fed back in, give way to the new ones; the user's own columns are kept.
     clashes = [column.name for column in columns if column.name in table.frame.columns]
@@ -75,14 +68,28 @@ def _unclaimed(name: str, taken: Sequence[str]) -> str:
     return _unclaimed(f"given_{name}", taken) if name in taken else name
 
 
+def _all_results(
+    scenario: Scenario, settings: Sequence[str], table: PointTable, library: Library, workers: Workers
+) -> ResultColumns:
+    work = partial(_results, scenario, settings)
+    if not (parts := _rows_of_parts(table)):
+        return work((table, library))
+    results = ResultColumns(table.frame.height, settings)
+    tasks = [(part, _read_ahead(scenario, part, library)) for part in map(table.take, parts)]
+    for rows, found in zip(parts, workers(work, tasks), strict=True):
+        results.merge(found, rows)
+    return results
+
+
 def _rows_of_parts(table: PointTable) -> list[Rows]:
     """Parts of equal work, which split few deployments. A small sweep has none."""
     order, starts = table.by_deployment()
     work = np.ones(order.size)
     work[starts] += _WORK_PER_DEPLOYMENT
     done = np.cumsum(work)
-    if (count := min(math.ceil(done[-1] / _WORK_IN_A_PART), _MOST_PARTS)) < _LEAST_PARTS:
+    if done[-1] <= _LEAST_WORK_TO_CUT:
         return []
+    count = min(math.ceil(done[-1] / _WORK_IN_A_PART), _MOST_PARTS)
     edges = np.searchsorted(done, done[-1] * np.arange(1, count) / count, side="right")
     return [np.sort(rows, kind="stable") for rows in np.split(order, edges) if rows.size]
 
