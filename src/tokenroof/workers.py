@@ -1,5 +1,8 @@
 """Runs independent tasks on the local cores or on a Dask cluster. Results come back in the tasks' order."""
 
+import os
+import signal
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +19,7 @@ Advance = Callable[[int, int], None]  # told how much of a long job is done, out
 _CONNECT_TIMEOUT_S = 10
 # Starting a worker costs over half a second, which a short job would never win back.
 _ALONE_FOR_S = 5.0
+_PARENT_CHECK_S = 0.5
 
 
 class Workers(Protocol):
@@ -49,7 +53,11 @@ def _local(processes: int | None) -> Iterator[Workers]:
             import loky
 
             environment = {"OPENBLAS_NUM_THREADS": "1"}
-            pools[:] = [loky.get_reusable_executor(processes, env=environment, initializer=_ignore_ctrl_c)]
+            pools[:] = [
+                loky.get_reusable_executor(
+                    processes, env=environment, initializer=_start_worker, initargs=(os.getpid(),)
+                )
+            ]
             yield from pools[0].map(work, left)
 
     try:
@@ -62,11 +70,18 @@ def _local(processes: int | None) -> Iterator[Workers]:
         raise
 
 
-def _ignore_ctrl_c() -> None:
-    """The parent ends the workers, so that the terminal shows no traceback of theirs."""
-    import signal
-
+def _start_worker(parent: int) -> None:
+    """On Ctrl-C the parent ends the workers, so that the terminal shows no traceback of theirs."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":  # where an orphan's parent id changes
+        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed would wait for ever to hand over its result."""
+    while os.getppid() == parent:
+        time.sleep(_PARENT_CHECK_S)
+    os._exit(1)
 
 
 @contextmanager

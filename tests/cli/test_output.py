@@ -90,6 +90,17 @@ def test_a_signal_during_a_write_leaves_only_the_old_file(name):
     assert [(each.name, each.read_text()) for each in Path().iterdir()] == [("out.csv", "old")]
 
 
+def test_workers_end_when_their_parent_is_killed():
+    script = (
+        "import signal, time; from tokenroof.workers import workers_of\n"
+        "with workers_of(None, 2) as workers:\n"
+        "    results = workers(time.sleep, [0, 60, 60]); next(results); signal.raise_signal(signal.SIGKILL)"
+    )
+    # The workers hold the pipes too, so those reach their end only when every worker has.
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=40)
+    assert done.returncode == -signal.SIGKILL
+
+
 def contents():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 

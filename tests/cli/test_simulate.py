@@ -90,7 +90,7 @@ def test_a_saved_scenario_replays_from_another_folder(tokenroof):
         ("--trace absent.csv --out rows.xls", ".parquet"),
         ("--trace absent.csv --timeline absent/steps.json", "no folder"),
         ("--trace absent.csv --timeline steps.csv", ".json"),
-        ("--trace trace.csv --out trace.csv", "is an input"),
+        ("--trace trace.csv --out trace.csv", "holds the trace"),
         ("--rate 1 --timeline a.json --save a.json", "another file"),
     ],
 )
