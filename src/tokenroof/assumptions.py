@@ -12,7 +12,7 @@ from tokenroof.cost.decoding import PLAIN, Diffusion
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.economics import OWNED, Site
 from tokenroof.cost.efficiency import fitted_family, has_relatives
-from tokenroof.deploying import Library, assumes_fp8_cache
+from tokenroof.deploying import Library, added_to_price, assumes_fp8_cache
 from tokenroof.deploying.decodings import decoding_warnings
 from tokenroof.devices.prices import PRICE_BASES, rent_markup
 from tokenroof.scenario import Scenario
@@ -93,13 +93,15 @@ def arithmetics(model: Model) -> frozenset[str]:
 
 
 def price_warnings(scenario: Scenario, deployment: Deployment, site: Site) -> Iterator[str]:
-    device = deployment.device
+    device, added_usd = deployment.device, added_to_price(scenario, deployment.device)
+    if device.added_usd != added_usd:
+        yield "Your price is taken to include the technologies, so their own price is not added to it."
     if scenario.price_basis == OWNED:
         if math.isnan(site.capital_usd):
             yield f"{device.name} has no known purchase price; give --purchase-usd."
         elif not scenario.host_usd or not scenario.host_power_w:
             yield "Owning is priced without all of the host and network; give --host-usd and --host-power-w."
-    elif device.added_usd and device.purchase_usd is None:
+    elif added_usd and device.purchase_usd is None:
         yield (
             f"{device.name} has no purchase price to mark its rent up from, so the technologies are not "
             "priced; --set hardware.purchase_usd."
@@ -118,7 +120,7 @@ def price_note(scenario: Scenario, deployment: Deployment, site: Site) -> str:
         basis = "your own rental price"
     else:
         basis = f"{scenario.price_basis}: {PRICE_BASES[scenario.price_basis]}"
-    markup = rent_markup(deployment.device.rated.purchase_usd, deployment.device.added_usd)
+    markup = rent_markup(deployment.device.rated.purchase_usd, added_to_price(scenario, deployment.device))
     if scenario.price_basis != OWNED and markup not in (None, 1):
         basis += f"; times {markup:.3g} for the technologies"
     return f"{basis}; {site.utilization * 100:.3g}% utilization"

@@ -100,7 +100,7 @@ def test_at_the_break_even_price_a_token_costs_what_it_did(basis, speed):
 
 
 @pytest.mark.parametrize(
-    "prices", [{}, {"usd_per_device_hour": 2}, {"price_basis": "owned", "host_usd": 9000}]
+    "prices", [{}, {"price_basis": "committed"}, {"price_basis": "owned", "host_usd": 9000}]
 )
 def test_a_technology_at_its_break_even_price_gains_nothing_per_dollar(prices):
     options = LARGE | {"tp": 4, "concurrency": 16, **prices}
@@ -108,6 +108,15 @@ def test_a_technology_at_its_break_even_price_gains_nothing_per_dollar(prices):
     assert result.break_even.assumed_added_usd == 1234
     even = tokenroof.estimate(**options, with_=f"pnm:usd={result.break_even.added_usd}")
     assert even.output_tokens_per_usd == approx(result.before.output_tokens_per_usd, rel=1e-6)
+
+
+def test_a_price_that_the_user_gives_holds_on_both_sides_of_a_change():
+    result = tokenroof.whatif(**LARGE, tp=4, concurrency=16, usd_per_device_hour=2, with_="pnm")
+
+    assert (result.before.usd_per_hour, result.after.usd_per_hour) == (8, 8)
+    assert result.break_even.assumed_added_usd == 0
+    assert result.break_even.added_usd == approx(30_000 * (result.gains.per_usd - 1), abs=0.01)
+    assert "The change is taken to cost nothing in price." in result.warnings
 
 
 def test_flash_lets_one_device_run_what_did_not_fit():

@@ -273,9 +273,9 @@ def test_technologies_add_their_price_power_and_carbon_and_say_which_are_assumed
     assert "hbf.kgco2e" in device.assumed and "hbf.capacity" in device.sources
     (warning,) = device.warnings
     assert "assumed" in warning and "kgCO2e" in warning and "$" not in warning
-    for own, rent in ((None, 3.95), (2.0, 2.0)):
+    for own, rent in ((None, 3.95 * 1.1), (2.0, 2.0)):
         result = api.estimate(LLAMA_8B, hardware="h100-sxm", with_=specs, usd_per_device_hour=own)
-        assert result.usd_per_hour == approx(rent * 1.1)
+        assert result.usd_per_hour == approx(rent)
 
 
 def test_a_rent_that_cannot_be_marked_up_is_unknown():

@@ -1,13 +1,12 @@
 """What a change is taken to cost, and the price at which it breaks even."""
 
 import math
-from dataclasses import replace
 
 from tokenroof.arrays import known
 from tokenroof.codesign.answers import BreakEven
 from tokenroof.codesign.points import Point
 from tokenroof.cost.economics import Site
-from tokenroof.deploying import Library, site_of
+from tokenroof.deploying import Library, added_to_price, site_of
 from tokenroof.devices.device import Device
 from tokenroof.devices.technologies.applying import changes_added_tier
 from tokenroof.scenario import Scenario
@@ -22,13 +21,14 @@ def break_even(scenario: Scenario, before: Point, after: Point) -> BreakEven | N
     affordable = usd_per_million * millions_an_hour / devices
     assumed = after.figures["usd_per_hour"] / devices
     # Rented or owned, an hour's price is linear in what the technologies add.
-    free, priced = (site_of(scenario, replace(device, added_usd=usd)).usd_per_hour(0.0) for usd in (0.0, 1e3))
+    free, priced = (site_of(scenario, device, usd).usd_per_hour(0.0) for usd in (0.0, 1e3))
     spare = (affordable - assumed) * 1e3 / ((priced - free) or math.nan)
+    added_usd = added_to_price(scenario, device)
     return BreakEven(
         usd_per_device_hour=affordable,
         assumed_usd_per_device_hour=known(assumed),
-        added_usd=known(round(device.added_usd + spare, 2) + 0.0),
-        assumed_added_usd=device.added_usd,
+        added_usd=known(round(added_usd + spare, 2) + 0.0),
+        assumed_added_usd=added_usd,
     )
 
 

@@ -10,12 +10,13 @@ from tokenroof.deploying.choosing import (
 )
 from tokenroof.deploying.deployments import assumes_fp8_cache, deployment_of, keeps_prefix_apart
 from tokenroof.deploying.library import Library
-from tokenroof.deploying.sites import site_of
+from tokenroof.deploying.sites import added_to_price, site_of
 
 __all__ = [
     "RAISED_UTILIZATIONS",
     "Candidate",
     "Library",
+    "added_to_price",
     "assumes_fp8_cache",
     "candidates",
     "deployment_of",
