@@ -224,3 +224,12 @@ def test_ctrl_c_ends_quietly():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")
+
+
+def test_the_help_says_that_max_num_seqs_is_for_each_rank(tokenroof):
+    assert "for each rank under --dp-attention" in tokenroof("estimate --help").words.replace("│ │ ", "")
+
+
+def test_a_flag_that_binds_heads_the_report(tokenroof):
+    outcome = tokenroof("estimate llama-3.1-8b --hardware h100-sxm --max-num-seqs 16 --concurrency 40")
+    assert "Limited by --max-num-seqs" in outcome.words

@@ -6,6 +6,7 @@ import pytest
 from serving.simulations import LLAMA_8B_KV_BYTES, simulated, write_trace
 
 from tokenroof.errors import InputError
+from tokenroof.serving.routers import ROUTERS, Request
 
 CLUSTERS = [{}, {"replicas": 2}, {"concurrency": 2}, {"prefill_replicas": 1}, {"prefill_share": 0.5}]
 SHARING = {"input_tokens": 2200, "output_tokens": 50, "prefix_tokens": 2048, "prefixes": 24, "rate": 5}
@@ -122,3 +123,11 @@ def test_a_spilled_prefix_hits_and_comes_back_at_the_tiers_bandwidth(tmp_path):
     assert spilled["ttft_ms"] - kept["ttft_ms"] == pytest.approx(2048 * LLAMA_8B_KV_BYTES / 10e9 * 1e3)
     # A block is 67 MB, and the tail is the first to be dropped.
     assert spilling("140 MB")["prefix_hit_tokens"] == 1024
+
+
+def test_prefix_affinity_forgets_what_a_cache_cannot_hold():
+    route = ROUTERS["prefix-affinity"](2)
+    first, second = Request(32, 1, [1, 2]), Request(32, 1, [3, 4])
+
+    assert [route(first, [0, 1]), route(first, [1, 0])] == [0, 0]
+    assert [route(second, [0, 1]), route(first, [1, 0])] == [0, 1]

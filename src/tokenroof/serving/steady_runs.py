@@ -9,7 +9,7 @@ import numpy as np
 from tokenroof.deploying import Library
 from tokenroof.scenario import Scenario
 from tokenroof.serving.fleets import router_of, scaled_down
-from tokenroof.serving.overload import verdict_of
+from tokenroof.serving.overload import Verdict, verdict_of
 from tokenroof.serving.pools import pools_of
 from tokenroof.serving.request_times import Times
 from tokenroof.serving.routers import Router
@@ -25,6 +25,8 @@ _LIFETIMES = 12  # of a request, which most fleets need to fill and then stay fu
 _RETRIES_NEAR_CAPACITY = 2
 # A fleet that needs more requests than this is scaled down, but keeps enough replicas to share out its load.
 _WHOLE_FLEET_REQUESTS, _FEWEST_REPLICAS = 300_000, 16
+# Replicas whose queues never empty have no load to share out, so a smaller part of the fleet is enough.
+_SATURATED_BACKLOG, _SATURATED_DIVISOR = 0.1, 4
 
 
 def steady_run(
@@ -47,10 +49,18 @@ def steady_run(
 
         served_rate = count / share / float(np.nanmax(times.started)) if verdict.overloaded else scenario.rate
         wanted = max(2 * wanted, _LIFETIMES * served_rate * float(np.nanmean(times.running_s)))
-        if wanted > _WHOLE_FLEET_REQUESTS and router is None:  # a user's router may count on the replicas
-            whole = finished.replicas
-            affordable = int(sum(whole) * _WHOLE_FLEET_REQUESTS / wanted)
-            part, share = scaled_down(whole, max(_FEWEST_REPLICAS, affordable), mismatch=1.01)
+        if router is None:  # a user's router may count on the replicas
+            part, share = scaled_down(
+                finished.replicas, _affordable(finished, verdict, wanted), mismatch=1.01
+            )
+
+
+def _affordable(finished: Run, verdict: Verdict, wanted: float) -> int:
+    """The replicas to simulate next. A preemption costs about as much to simulate as a request."""
+    preemptions = np.frombuffer(finished.journal.preemptions, dtype=np.int64).mean()
+    affordable = sum(finished.replicas) * _WHOLE_FLEET_REQUESTS / (wanted * (1 + preemptions))
+    saturated = verdict.backlog_share > _SATURATED_BACKLOG and not verdict.cache_warming
+    return int(max(_FEWEST_REPLICAS, affordable) / (_SATURATED_DIVISOR if saturated else 1))
 
 
 def _run(
