@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install-check refit plan-cases directions thinking-cases picture docs
+.PHONY: run test lint install-check release-check hub-test steady-check refit plan-cases directions thinking-cases picture docs
 
 run: .venv/installed
 	$(BIN)/tokenroof estimate meta-llama/Llama-3.3-70B-Instruct --hardware h100-sxm --tp 4 \
@@ -18,6 +18,15 @@ lint: .venv/installed-dev
 
 install-check: .venv/installed
 	$(BIN)/python tools/install_check.py
+
+release-check: .venv/installed-dev
+	$(BIN)/python ../shared/released/check.py
+
+hub-test: .venv/installed-dev
+	$(BIN)/pytest -q -m network
+
+steady-check: .venv/installed
+	$(BIN)/python tools/steady_check.py
 
 refit: .venv/installed
 	$(BIN)/python tools/refit.py ../shared/measured
