@@ -64,7 +64,6 @@ def test_menus_become_flags_and_scenarios_compare(page, visit):
     shown = cells(page, TPOT).locator("b").all_inner_texts()
     printed = [printed_by(line)["tpot_ms"] for line in page.locator("code").all_text_contents()]
     assert [float(each.removesuffix(" ms")) for each in shown] == pytest.approx(printed, rel=0.005)
-    wait_for_charts(page)
     fits_a_phone(page)
 
     click(page, "Load A into the form")
@@ -111,7 +110,7 @@ def test_two_configs_of_one_name_are_told_apart(page, visit, tmp_path):
         expect(headline(page)).to_contain_text("A is cheapest, and A is fastest")
 
 
-def test_three_pinned_are_three_with_real_values_and_the_winners_marked(page, visit):
+def test_three_pinned_are_three_with_real_values_and_the_winners_marked(page, visit, charts):
     crowded = {"hardware": "l4", "tp": 1, "concurrency": 64, "usd_per_device_hour": 0.01}
     visit(**SMALL, pinned=pins(crowded, {"model": "llama-3.1-405b", "tp": 1}))
     type_in(page, "Memory bandwidth", "6 TB/s")
@@ -121,13 +120,27 @@ def test_three_pinned_are_three_with_real_values_and_the_winners_marked(page, vi
     expect(column(page, "C").locator(".award")).to_have_text(["fastest"])
     expect(cells(page, "concurrency")).to_have_text(["64", "1", "1"])
     expect(cells(page, "memory bandwidth")).to_have_text(["300 GB/s", "3.35 TB/s", "6 TB/s"])
-    expect(cells(page, "Limited by")).to_contain_text(["KV cache", "does not fit", "memory bandwidth"])
+    expect(cells(page, "Limited by")).to_contain_text(["KV capacity", "does not fit", "memory bandwidth"])
     expect(page.locator(".comparison")).not_to_contain_text("default")
 
     wait_for_charts(page)
     chart = page.locator(".chart").first
     expect(chart.locator(".bartext")).to_have_text([re.compile(r"\d"), "does not fit", re.compile(r"\d")])
-    expect(chart.locator(".ytick")).to_contain_text(["A: llama-3.1-8b, l4", "B: llama-3.1-405b", "C: "])
+    labels = sorted(chart.locator(".ytick").all(), key=lambda label: label.bounding_box()["y"])
+    for label, start in zip(labels, ("A: llama-3.1-8b, l4", "B: llama-3.1-405b", "C: "), strict=True):
+        expect(label).to_contain_text(start)
+    fits_a_phone(page)
+
+
+def test_workloads_and_a_flag_that_limits_are_named(page, visit):
+    held_back = {"workload": "chat", "concurrency": 100, "max_num_seqs": 30}
+    visit(**SMALL, view="compare", workload="rag", pinned=pins(held_back, {}))
+    expect(cells(page, "workload")).to_have_text(["chat", "custom", "rag"])
+    expect(cells(page, "cached-tokens")).to_have_text(["0", "0", "512"])
+    expect(cells(page, "Limited by").first).to_have_text("--max-num-seqs")
+    click(page, "Load A into the form")
+    click(page, "Estimate", "link")
+    expect(headline(page)).to_contain_text(re.compile("30 requests running.*limited by --max-num-seqs"))
 
 
 def test_unpin_straight_after_typing_is_not_lost(page, visit):

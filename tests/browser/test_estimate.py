@@ -14,12 +14,10 @@ from browser.driving import (
     command,
     control,
     figure,
-    fits_a_phone,
     headline,
     tpot_ms,
     type_in,
     upload,
-    wait_for_charts,
 )
 from playwright.sync_api import expect
 from support import write_llama
@@ -44,8 +42,6 @@ def test_sliders_move_the_result_and_the_address_holds_it(page, visit):
     page.get_by_label("Context (input tokens), as a slider").press("ArrowRight")
     expect(command(page)).to_contain_text("--input-tokens 1536 --concurrency 2")
     assert tpot_ms(page) == pytest.approx(printed_by(command(page).text_content())["tpot_ms"], rel=0.005)
-    wait_for_charts(page)
-    fits_a_phone(page)
 
     type_in(page, "Memory capacity", "8 GB")
     expect(headline(page)).to_contain_text("4 x h100-sxm")  # 16 GB of weights, and working memory
@@ -135,6 +131,15 @@ def test_a_click_applies_each_remedy(page, visit):
         expect(control(page, label)).to_be_visible()
         expect(control(page, label)).to_have_value(value)
         page.go_back()
+
+
+def test_a_click_applies_both_options_of_a_pair(page, visit):
+    visit(model="llama-3.1-405b", hardware="apple-m4-pro")
+    pair = page.get_by_role("button", name=re.compile(r"^Apply: --\S+ \S+ --\S+ \S+$")).first
+    flags = re.findall(r"--\S+ \S+", pair.get_attribute("aria-label"))
+    pair.click()
+    expect(figure(page, TPOT)).to_be_visible()
+    expect(page.locator("code", has_text=flags[0])).to_contain_text(flags[1])
 
 
 def test_a_workload_and_its_lengths_are_one_state(page, visit):

@@ -22,24 +22,38 @@ from browser.driving import (
 )
 from playwright.sync_api import expect
 from web.explorers import LONG_SIMULATION, SAMPLES, SMALL
+from web.workers import ForkedWorker, stalled_worker
 
-from tokenroof.web import limits
+from tokenroof.web import jobs, limits
 
 RUN = "Run the simulation"
-# It outlasts any test, however fast the machine.
-ENDLESS = LONG_SIMULATION | {"requests": 1_000_000, "view": "simulate"}
+LONG = LONG_SIMULATION | {"view": "simulate"}
 
 
-def start_job(page, address):
-    """Its route, once the page has begun to poll it."""
-    page.goto(f"{address}?{urlencode(ENDLESS)}")
-    with page.expect_response("**/api/jobs/*") as poll:
-        click(page, RUN)
-    return poll.value.url.partition("?")[0]
+def orphan(page, address):
+    """The route of a job whose tab was closed once it had begun to poll."""
+    with page.context.new_page() as tab:
+        tab.goto(f"{address}?{urlencode(LONG)}")
+        with tab.expect_response("**/api/jobs/*") as poll:
+            click(tab, RUN)
+        return poll.value.url.partition("?")[0]
 
 
 def state_of(route):
     return httpx.get(route, trust_env=False, timeout=60).json()["state"]
+
+
+@pytest.fixture
+def endless_jobs(page, monkeypatch):
+    """Their processes, as they start."""
+    started = []
+
+    def start():
+        started.append(stalled_worker())
+        return started[-1]
+
+    monkeypatch.setattr(jobs, "start_worker", start)
+    return started
 
 
 @pytest.fixture(autouse=True)
@@ -48,10 +62,10 @@ def _no_job_is_left(address):
     httpx.delete(f"{address}api/jobs", trust_env=False, timeout=60)
 
 
-def test_a_job_shows_progress_outlives_a_reload_and_is_cancelled(page, visit, complaints):
+def test_a_job_shows_progress_outlives_a_reload_and_is_cancelled(page, visit, complaints, endless_jobs):
     visit(**LONG_SIMULATION, view="simulate")
     page.get_by_role("button", name="Run the simulation").press("Enter")
-    expect(page.get_by_role("progressbar")).to_have_attribute("value", re.compile(r"0\.\d"))
+    expect(page.get_by_role("progressbar")).to_have_attribute("value", "0.25")
     page.reload()
     expect(command(page)).to_contain_text("--requests 500000")
     page.get_by_role("button", name="Cancel").press("Enter")
@@ -63,7 +77,7 @@ def test_a_job_shows_progress_outlives_a_reload_and_is_cancelled(page, visit, co
     excuse(complaints, "status of 400")
 
 
-def test_every_job_draws_its_answer(page, visit):
+def test_every_job_draws_its_answer(page, visit, charts):
     def answer_to(action):
         click(page, action)
         expect(page.locator(".figures")).to_be_visible()
@@ -71,7 +85,7 @@ def test_every_job_draws_its_answer(page, visit):
         fits_a_phone(page)
         return command(page).text_content()
 
-    visit(**SMALL, view="plan", rate=2, output_tokens=8, tp=1, mixed_fleet=False)
+    visit(**SMALL, view="plan", rate=2, output_tokens=8, requests=50, tp=1, pp=1, mixed_fleet=False)
     type_in(page, "Memory bandwidth", "9 TB/s")
     page.get_by_label("Also search").select_option("l40s")  # which has no HBM
     assert "--hardware h100-sxm,l40s" in answer_to("Find plans")
@@ -116,31 +130,16 @@ def test_every_job_draws_its_answer(page, visit):
     expect(headline(page)).to_contain_text("50")  # one problem of the two is ever solved
 
 
-def test_the_job_of_a_closed_tab_ends(page, address, monkeypatch):
-    route = start_job(page, address)
-    page.close()
-    monkeypatch.setattr(limits, "ORPHAN_S", 0)
-    while state_of(route) == "running":
-        pass
-    assert state_of(route) == "cancelled"
-
-
-def test_the_jobs_of_two_closed_tabs_give_way_or_are_cancelled_by_a_click(
-    page, address, monkeypatch, complaints
+def test_the_jobs_of_closed_tabs_give_way_or_are_cancelled_by_a_click(
+    page, address, monkeypatch, complaints, endless_jobs
 ):
-    def orphan():
-        tab = page.context.new_page()
-        route = start_job(tab, address)
-        tab.close()
-        return route
-
-    monkeypatch.setattr(limits, "GIVES_WAY_S", 600)
-    first, second = orphan(), orphan()
+    monkeypatch.setattr(limits, "ORPHAN_S", 600)
     monkeypatch.setattr(limits, "GIVES_WAY_S", 0)
-    third = orphan()
+    first, second, third = (orphan(page, address) for _ in range(3))
     assert list(map(state_of, (first, second, third))) == ["cancelled", "running", "running"]
 
     monkeypatch.setattr(limits, "GIVES_WAY_S", 600)
+    monkeypatch.setattr(jobs, "start_worker", ForkedWorker)
     page.goto(f"{address}?{urlencode(SMALL)}&view=simulate&requests=3")
     click(page, RUN)
     expect(page.get_by_role("alert")).to_contain_text("2 jobs are running")
@@ -148,6 +147,14 @@ def test_the_jobs_of_two_closed_tabs_give_way_or_are_cancelled_by_a_click(
     expect(page.locator(".figures")).to_be_visible()
     assert list(map(state_of, (second, third))) == ["cancelled", "cancelled"]
     excuse(complaints, "status of 429")
+
+
+def test_the_job_of_a_closed_tab_ends(page, address, monkeypatch, endless_jobs):
+    route = orphan(page, address)
+    assert state_of(route) == "running"
+    monkeypatch.setattr(limits, "ORPHAN_S", 0)
+    endless_jobs[0].wait(timeout=30)
+    assert state_of(route) == "cancelled"
 
 
 def test_a_dropped_poll_is_retried(page, visit, complaints):
@@ -158,10 +165,18 @@ def test_a_dropped_poll_is_retried(page, visit, complaints):
     excuse(complaints, "ERR_FAILED")
 
 
+def test_a_rate_alone_runs_until_steady_and_leads_with_the_verdict(page, visit):
+    # The prompts alone need 2 x 8e9 x 1,024 x 100 = 1.6 PFLOP/s, and an H100 has 0.99.
+    visit(**SMALL, view="simulate", rate=100, output_tokens=1)
+    click(page, RUN)
+    expect(headline(page)).to_contain_text("Overloaded: ")
+    expect(page.locator(".figures")).to_contain_text("in the steady state")
+
+
 @pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
-def test_a_second_click_on_the_right_of_run_leaves_it_running(page, visit, size):
+def test_a_second_click_on_the_right_of_run_leaves_it_running(page, visit, size, endless_jobs):
     page.set_viewport_size(size)
-    visit(**ENDLESS)
+    visit(**LONG)
     run = page.get_by_role("button", name=RUN)
     run.scroll_into_view_if_needed()
     box = run.bounding_box()

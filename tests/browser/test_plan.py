@@ -52,10 +52,11 @@ def test_one_click_checks_a_plan_and_nothing_is_carried_back(page, visit):
 
 def test_a_mixed_fleet_is_checked_too(page, visit):
     Path("chip.toml").write_text('base = "l40s"')
-    scarce = {"available": ["h100-sxm=1", "chip.toml=2"], "disaggregation": False, "tp": 1, "pp": 1}
-    visit(**SMALL, view="plan", rate=30, output_tokens=8, ttft_ms=600, requests=200, **scarce)
+    scarce = {"available": ["h100-sxm=1", "chip.toml=3"], "disaggregation": False, "tp": 1, "pp": 1}
+    visit(**SMALL, view="plan", rate=45, output_tokens=8, ttft_ms=600, requests=200, **scarce)
     upload(page, "another device", "chip.toml")
     click(page, "Find plans")
+    expect(page.locator(".figures")).to_be_visible()
     check(page, ".* mixed")
     expect(headline(page)).to_contain_text(re.compile(r"x h100-sxm and \d x chip|x chip and 1 x h100-sxm"))
     expect(control(page, "Hardware")).to_be_hidden()

@@ -9,6 +9,7 @@ from support import write_llama
 
 from tokenroof import api
 from tokenroof.cli.running import run
+from tokenroof.report import pages
 
 IMAGE, LINK, END = "<img src=x onerror=alert(1)>", "<a href=//a.test>a</a>", "</script><!--<script>"
 BOTH = "model.json --hardware chip.toml"
@@ -40,6 +41,12 @@ _HOVER = """() => [...document.querySelectorAll(".chart")].flatMap(chart => [
     return chart.querySelector(".hoverlayer").textContent;
   }),
 ]).join(" ")"""
+_KEEP_PLOTLYS_STYLE = """() => {
+  const sheet = new CSSStyleSheet();
+  const { cssRules } = document.getElementById("plotly.js-style-global").sheet;
+  sheet.replaceSync([...cssRules].map(rule => rule.cssText).join(""));
+  document.adoptedStyleSheets = [sheet];
+}"""
 _SPILLING = """() => [...document.querySelectorAll(".chart")].flatMap(chart => {
   const frame = chart.getBoundingClientRect();
   return [...chart.querySelectorAll(".xtitle, .ytitle, .legendtext")].filter(text => {
@@ -63,19 +70,24 @@ def _files(tmp_path, monkeypatch):
     Path("graded.csv").write_text("\n".join(["model,problem,output_tokens,correct", *samples]))
 
 
-def test_each_page_draws_its_charts_and_keeps_names_as_text(page, tmp_path, subtests):
-    """In one tab and at one address, so that the browser compiles plotly once."""
+def test_each_page_draws_its_charts_and_keeps_names_as_text(page, tmp_path, subtests, monkeypatch):
+    """The first page is opened as it is. The others use its plotly, which is 5 MB to write and compile."""
     assert {command.split()[0] for command, _, _ in PAGES.values()} == set(api.__all__) - {"ui"}
     page.set_viewport_size({"width": 390, "height": 800})
     for name, expected in PAGES.items():
         with subtests.test(name):
             _check(page, tmp_path, *expected)
+        monkeypatch.setattr(pages, "get_plotlyjs", lambda: "")
 
 
 def _check(page, tmp_path, command, in_page, in_charts):
     words = [word.replace("model.json", f"{IMAGE}.json") for word in shlex.split(command)]
     assert run([*words, "--html", "page.html"]) == (words[0] == "fit")
-    page.goto((tmp_path / "page.html").as_uri())
+    if pages.get_plotlyjs():
+        page.goto((tmp_path / "page.html").as_uri())
+        page.evaluate(_KEEP_PLOTLYS_STYLE)
+    else:
+        page.set_content((tmp_path / "page.html").read_text(encoding="utf-8"))  # it keeps the window
 
     charts = page.locator(".chart").count()
     assert charts and page.locator(".chart:has(.trace :is(.point, .js-line))").count() == charts

@@ -3,12 +3,14 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 from browser.driving import (
     click,
     command,
     control,
     excuse,
+    fits_a_phone,
     headline,
     tpot_ms,
     type_in,
@@ -20,18 +22,31 @@ from support import write_llama
 from web.explorers import SMALL, explorer, printed_by
 
 
-def test_uploads_stay_text_and_a_lost_one_comes_again_with_its_changes(page, visit, tmp_path, complaints):
+def uploaded(address, path):
+    sent = httpx.post(
+        f"{address}api/uploads", params={"name": path.name}, content=path.read_bytes(), trust_env=False
+    )
+    return sent.json()["id"]
+
+
+def test_uploads_stay_text_in_the_page_and_in_its_charts(page, visit, address, tmp_path, charts):
+    config = Path(write_llama(tmp_path)).rename("<img src=x onerror=alert(1)>.json")
+    Path("chip.toml").write_text('base = "h100-sxm"\nname = "<b>chip</b>"\nmemory.hbm.bandwidth = "9 TB/s"')
+    visit(model=uploaded(address, config), hardware=uploaded(address, Path("chip.toml")))
+    expect(headline(page)).to_contain_text(f"{config} on 1 x <b>chip</b>")
+    wait_for_charts(page)
+    assert page.locator("main img, h1 b").count() == 0
+    assert tpot_ms(page) == pytest.approx(printed_by(command(page).text_content())["tpot_ms"], rel=0.005)
+    fits_a_phone(page)
+
+
+def test_a_lost_upload_comes_again_with_its_changes(page, visit, tmp_path, complaints):
     config = Path(write_llama(tmp_path)).rename("<img src=x onerror=alert(1)>.json")
     Path("chip.toml").write_text('base = "h100-sxm"\nname = "<b>chip</b>"\nmemory.hbm.bandwidth = "9 TB/s"')
     visit(**SMALL)
     upload(page, "a config.json", config)
     upload(page, "a hardware file", "chip.toml")
-    expect(headline(page)).to_contain_text(f"{config} on 1 x <b>chip</b>")
     expect(control(page, "Memory bandwidth")).to_have_value("9 TB/s")
-    wait_for_charts(page)
-    assert page.locator("main img, h1 b").count() == 0
-    assert tpot_ms(page) == pytest.approx(printed_by(command(page).text_content())["tpot_ms"], rel=0.005)
-
     type_in(page, "Memory bandwidth", "12 TB/s")
     expect(command(page)).to_contain_text("12 TB/s")
     linked = command(page).text_content()
@@ -44,7 +59,7 @@ def test_uploads_stay_text_and_a_lost_one_comes_again_with_its_changes(page, vis
         expect(headline(page)).to_contain_text("<b>chip</b>")
         expect(control(page, "Memory bandwidth")).to_have_value("12 TB/s")
         expect(command(page)).to_have_text(linked)
-        wait_for_charts(page)
+        page.goto("about:blank")
     excuse(complaints, "status of 410")
 
 
