@@ -134,7 +134,7 @@ def test_a_click_applies_each_remedy(page, visit):
 
 
 def test_a_click_applies_both_options_of_a_pair(page, visit):
-    visit(model="llama-3.1-405b", hardware="apple-m4-pro")
+    visit(model="llama-3.1-405b", hardware="apple-m4-pro", tp=1, pp=1)
     pair = page.get_by_role("button", name=re.compile(r"^Apply: --\S+ \S+ --\S+ \S+$")).first
     flags = re.findall(r"--\S+ \S+", pair.get_attribute("aria-label"))
     pair.click()

@@ -146,10 +146,22 @@ def test_a_large_body_is_refused_before_its_end(client, monkeypatch, route, head
     connection.close()
 
 
-@pytest.mark.parametrize("size", [{"requests": "2M"}, {"concurrency": 200_000}, {"prefill_replicas": 2000}])
+@pytest.mark.parametrize(
+    "size",
+    [{"requests": 1_000_001}, {"concurrency": 100_001}, {"replicas": 2001}, {"prefill_replicas": 2000}],
+)
 def test_a_large_job_is_not_started(client, size):
     response = client.post("api/simulate", json=SMALL | size)
     assert (response.status_code, "over the explorer's limit" in response.text) == (413, True)
+
+
+@pytest.mark.parametrize(
+    "size", [{"requests": 1_000_000, "rate": 1}, {"concurrency": 100_000}, {"replicas": 2000, "rate": 1}]
+)
+def test_a_job_at_a_limit_is_started(client, size):
+    response = client.post("api/simulate", json=SMALL | size)
+    assert response.status_code == 202
+    client.delete(f"api/jobs/{response.json()['id']}")
 
 
 def test_a_long_trace_is_not_started_but_a_part_of_it_is(client, monkeypatch):

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("forked_jobs")
         ("estimate", {"input-tokens": "32K", "tensor_parallel_size": 2, "gpu_memory_utilization": 0.85}),
         ("estimate", {"with": ["hbf:stacks=2"], "set": {"hardware": {"memory.hbm.bandwidth": "6 TB/s"}}}),
         ("estimate", {"set": {"hardware.memory.hbm.holds": ["weights", "kv", "activations"]}, "pp": None}),
+        ("estimate", {"workload": "rag", "api_usd_per_million_cached_tokens": 0.1}),
         ("estimate", {"model": "llama-3.1-405b", "tp": 1, "dp_attention": False}),
         ("simulate", {"rate": 5, "requests": 30, "prefill_replicas": 1, "prefill": {"hardware": "b200"}}),
         (

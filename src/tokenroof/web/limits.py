@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from tokenroof.errors import InputError
 from tokenroof.options import spelt
 from tokenroof.scenario import Scenario
+from tokenroof.serving.steady_runs import MOST_STEADY_REQUESTS
 from tokenroof.serving.traffic import requests_of
 from tokenroof.units import parse_count, parse_count_between
+from tokenroof.workloads.presets import REQUESTS_PER_CLIENT
 
 MOST_OPTION_BYTES = 64_000
 MOST_UPLOAD_BYTES = 100_000_000
@@ -22,8 +24,9 @@ POLL_S = 0.25
 GIVES_WAY_S = 3
 ORPHAN_S = 60
 
-MOST_REQUESTS = 1_000_000
-MOST_CLIENTS = 100_000
+# A run that states no count of requests is within these too.
+MOST_REQUESTS = MOST_STEADY_REQUESTS
+MOST_CLIENTS = MOST_REQUESTS // REQUESTS_PER_CLIENT
 MOST_REPLICAS = 2_000
 _COUNTS = {
     "requests": (1, MOST_REQUESTS, "requests"),

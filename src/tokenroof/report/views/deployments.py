@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from tokenroof.memory_use import MemoryUse
-from tokenroof.report.deployments import as_flag, memory_parts
+from tokenroof.report.deployments import NO_REMEDY, as_flag, memory_parts
 from tokenroof.report.limit_names import limit_name
 from tokenroof.report.numbers import counted, duration, share
 from tokenroof.report.views import charts
@@ -91,9 +91,9 @@ def cost_notes(price_note: str | None, carbon_note: str | None = None) -> list[s
 
 def remedy_section(remedies: Sequence[Remedy]) -> Section:
     if not remedies:
-        return Section("Remedies", ["No single change makes it fit; try two at once."])
+        return Section("Remedies", [f"{NO_REMEDY.capitalize()}."])
     rows = [("Any one of these makes it fit",), *zip(map(as_flag, remedies))]
-    actions = [None, *(Action("Apply", {each.option: each.value}) for each in remedies)]
+    actions = [None, *(Action("Apply", {**each.also, each.option: each.value}) for each in remedies)]
     return Section("Remedies", [Table(rows, actions)])
 
 

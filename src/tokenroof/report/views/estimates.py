@@ -67,7 +67,7 @@ def _headline(estimate: Estimate) -> str:
     if estimate.tpot_ms is not None:
         speed = f"{number(1e3 / estimate.tpot_ms, 'tokens/s')} a user at concurrency {estimate.concurrency:,}"
     if waiting := queue(estimate):
-        return f"{subject(estimate)}: only {waiting}, so TTFT is {duration(estimate.ttft_ms)}"
+        speed = f"only {waiting}, so TTFT is {duration(estimate.ttft_ms)}"
     return f"{subject(estimate)}: {speed}, limited by {limit_name(estimate.bottleneck)}"
 
 

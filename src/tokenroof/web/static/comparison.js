@@ -21,7 +21,7 @@ const AWARDS = {
 const AWARDS_NOTE = "Cheapest and fastest are per output token, and include the prompt and any queue.";
 const ALWAYS_SHOWN = ["model", "hardware"];
 // These follow from the model, the device or the workload, so they may differ though nobody gave them.
-const SHOWN_IF_UNLIKE = ["weight_dtype", "kv_dtype", "tp", "pp", "input_tokens", "output_tokens"];
+const SHOWN_IF_UNLIKE = ["weight_dtype", "kv_dtype", "tp", "pp", "input_tokens", "cached_tokens", "output_tokens"];
 const LONGEST_LABEL = 22;
 
 // `pins` are the pinned queries, which come first, and `formPlace` is that of the scenario in the form.
@@ -91,6 +91,8 @@ function valueOf(column, name) {
   const inEffect = column.answer?.comparable.options[name];
   // A result calls an upload by whatever name the file states, which two files may share.
   if (ALWAYS_SHOWN.includes(name) || isUpload(String(given))) return typed ?? "none";
+  // A result holds only the lengths that its workload gave.
+  if (name === "workload") return typed ?? "custom";
   return inEffect ?? typed ?? (column.answer ? "unchanged" : "-");
 }
 
