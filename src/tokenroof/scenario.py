@@ -98,7 +98,8 @@ class Scenario(
         preset, stated = PRESETS[self.workload], self.given()
         del stated["workload"]
         lengths = {"input_tokens": preset.input_tokens, "output_tokens": preset.output_tokens}
-        cached = {"cached_tokens": preset.prefix_tokens} if preset.prefix_tokens else {}
+        prompt = stated.get("input_tokens", preset.input_tokens)
+        cached = {"cached_tokens": min(preset.prefix_tokens, prompt)} if preset.prefix_tokens else {}
         return Scenario().model_copy(update=lengths | cached | stated)
 
     @staticmethod

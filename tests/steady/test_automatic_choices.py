@@ -1,4 +1,4 @@
-"""What an estimate chooses or concludes by itself: the devices, the bottleneck, and self-hosting or an API."""
+"""What an estimate chooses or concludes by itself: devices, the bottleneck, and self-hosting or an API."""
 
 import pytest
 from pytest import approx
@@ -58,6 +58,12 @@ def test_a_limit_whose_removal_gains_nothing_is_not_the_bottleneck():
 
     assert free.output_tok_s == approx(limited.output_tok_s, rel=0.05)
     assert limited.bottleneck == "compute"
+
+
+def test_a_presets_shared_prefix_is_no_longer_than_the_prompt():
+    assert tokenroof.estimate(**L, workload="rag", input_tokens=256).cached_tokens == 256
+    swept = tokenroof.sweep(**L, workload="rag", vary={"input_tokens": [256, 4000]})
+    assert swept.frame["error"].to_list() == [None, None]
 
 
 def test_a_cached_workload_has_no_verdict_without_the_price_of_cached_tokens():

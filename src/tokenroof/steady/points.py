@@ -111,6 +111,8 @@ class PointTable:
             column = self.columns.get(name, blank)
             stated = np.array(_checked(name, column, faults), dtype=float)[column.codes]
             default = np.array([getattr(each, name) for each in defaults], dtype=float)[presets.codes]
+            if name == "cached_tokens" and name not in scenario.model_fields_set:  # a preset's shared prefix
+                default = np.minimum(default, arrays[0])
             arrays.append(np.where(np.isnan(stated), default, stated))
         return Points(*arrays), faults
 
