@@ -78,11 +78,11 @@ def peer_replay(peer_bin: Path, azure: Path, scratch: str) -> Command:
 def loop_rates(azure: Path) -> list[float]:
     """Requests a CPU second of the event loop alone, with the trace read and the step costs tabulated."""
     # Imported after the other measurements, since a child's peak RSS starts from its parent's.
-    from tokenroof.deploying import Library
-    from tokenroof.scenario import build_scenario
+    from tokenroof.deploy.library import Library
+    from tokenroof.scenario.scenario import build_scenario
     from tokenroof.serving.fleets import router_of
     from tokenroof.serving.pools import pools_of
-    from tokenroof.serving.running import run
+    from tokenroof.serving.run import run
     from tokenroof.serving.traffic import requests_of
 
     scenario = build_scenario(DEPLOYMENT | SCHEDULER | {"trace": str(azure)})

@@ -1,6 +1,6 @@
 import math
 
-from tokenroof.arrays import record_lows, thinned
+from tokenroof.base.arrays import record_lows, thinned
 
 
 def test_a_tie_or_an_unknown_sets_no_record():

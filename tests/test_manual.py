@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tokenroof.cli.running import run
+from tokenroof.cli.main import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

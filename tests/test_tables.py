@@ -7,8 +7,10 @@ import random
 import polars as pl
 import pytest
 
-from tokenroof.errors import InputError
-from tokenroof.tables import check_table_path, read_table, reading, write_table, writing
+from tokenroof.base.errors import InputError
+from tokenroof.base.tables import reader, writer
+from tokenroof.base.tables.reader import read_table
+from tokenroof.base.tables.writer import check_table_path, write_table
 
 KNOWN = ["model", "input_tokens", "tpot_ms", "engine_version"]
 CLEAN = "model,input_tokens,Run ID\nllama,1024,007\nqwen,,1.10\n"
@@ -66,7 +68,7 @@ def test_text_is_the_same_in_each_encoding_that_excel_saves(read, encoding, name
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
 def test_a_table_that_is_written_in_slices_is_whole(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(writing, "_ROWS_PER_WRITE", 2)
+    monkeypatch.setattr(writer, "_ROWS_PER_WRITE", 2)
     write_table(pl.DataFrame({"model": list("abcde")}), tmp_path / name)
     assert read_table(tmp_path / name, KNOWN).frame["model"].to_list() == list("abcde")
 
@@ -143,8 +145,8 @@ def test_a_missing_column_is_bad_input(read):
 
 
 def test_limits(read, monkeypatch):
-    monkeypatch.setattr(reading, "TABLE_LIMIT_BYTES", 2000)
-    monkeypatch.setattr(reading, "TABLE_LIMIT_ROWS", 3)
+    monkeypatch.setattr(reader, "TABLE_LIMIT_BYTES", 2000)
+    monkeypatch.setattr(reader, "TABLE_LIMIT_ROWS", 3)
     parquet = io.BytesIO()
     pl.DataFrame({"model": ["a"] * 4}).write_parquet(parquet)
     assert read("model\na\nb\nc\n").frame.height == 3
@@ -258,7 +260,7 @@ def test_a_real_trace_has_its_published_totals(shared):
 
 
 def test_a_gzip_file_is_refused_by_the_size_that_it_states(read, monkeypatch):
-    monkeypatch.setattr(reading, "TABLE_LIMIT_BYTES", 1000)
+    monkeypatch.setattr(reader, "TABLE_LIMIT_BYTES", 1000)
     packed = bytearray(gzip.compress(CLEAN.encode() * 30))
     packed[10:20] = bytes(10)  # which unpacking would report as damage
     with pytest.raises(InputError, match="unpacks to over the limit"):

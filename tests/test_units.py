@@ -1,7 +1,14 @@
 import pytest
 
-from tokenroof.errors import InputError
-from tokenroof.units import format_bytes, format_seconds, format_si, parse_amount, parse_count, parse_quantity
+from tokenroof.base.errors import InputError
+from tokenroof.base.units import (
+    format_bytes,
+    format_seconds,
+    format_si,
+    parse_amount,
+    parse_count,
+    parse_quantity,
+)
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 import pytest
 
 import tokenroof
-from tokenroof import workers
-from tokenroof.deploying import Library
-from tokenroof.errors import InputError
-from tokenroof.planning.concluding import plan
-from tokenroof.scenario import build_scenario
+from tokenroof.base import workers
+from tokenroof.base.errors import InputError
+from tokenroof.deploy.library import Library
+from tokenroof.planning.planner import plan
+from tokenroof.scenario.scenario import build_scenario
 
 QUESTION = {
     "model": "llama-3.1-8b",

@@ -6,8 +6,8 @@ from pathlib import Path
 from doc_tables import rewrite_tables
 
 import tokenroof
-from tokenroof.options import spelt
 from tokenroof.report.deployments import sharding_parts
+from tokenroof.scenario.parsers import spelt
 
 PAGE = Path(__file__).parents[1] / "docs" / "directions.md"
 HARDWARE = "h100-sxm"

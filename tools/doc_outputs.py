@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from doc_tables import write
 
-from tokenroof.cli.running import run
+from tokenroof.cli.main import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "guide.md")

@@ -2,7 +2,7 @@
 
 import re
 
-from tokenroof.files import replacing
+from tokenroof.base.files import replacing
 
 
 def rewrite_tables(page, tables):

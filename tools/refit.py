@@ -21,10 +21,10 @@ import numpy as np
 from doc_tables import rewrite_tables, write
 from rich.progress import track
 
-from tokenroof.calibration.calibrating import fit_machine
+from tokenroof.calibration.calibration import fit_machine
 from tokenroof.calibration.measurements import METRICS
-from tokenroof.calibration.refitting import folds, read_corpus, residuals
-from tokenroof.calibration.scoring import compared
+from tokenroof.calibration.refit import folds, read_corpus, residuals
+from tokenroof.calibration.scores import compared
 from tokenroof.cost.constants import FITTED_PATH, Fitted, constant_specs
 
 PAGE = Path(__file__).parents[1] / "docs" / "accuracy.md"

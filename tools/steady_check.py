@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tokenroof
-from tokenroof.options import MOST_REQUESTS
+from tokenroof.scenario.parsers import MOST_REQUESTS
 
 LONGER, PRICE_TOLERANCE = 30, 0.05
 REPLICAS = (

@@ -17,18 +17,18 @@ if TYPE_CHECKING:
         validate,
         whatif,
     )
-    from tokenroof.calibration.calibrating import Calibration
-    from tokenroof.calibration.validating import Validation
-    from tokenroof.codesign.answers import WhatIf
-    from tokenroof.errors import InputError
-    from tokenroof.planning.answers import Plans
-    from tokenroof.reasoning.answers import Reasoning
-    from tokenroof.serving.outcomes import Simulation
-    from tokenroof.steady.describing_devices import DeviceCatalog, DeviceFacts
-    from tokenroof.steady.describing_models import ModelCatalog, ModelFacts
-    from tokenroof.steady.estimating import Estimate
-    from tokenroof.steady.fitting import Fit
-    from tokenroof.steady.sweeping import Sweep
+    from tokenroof.base.errors import InputError
+    from tokenroof.calibration.calibration import Calibration
+    from tokenroof.calibration.validation import Validation
+    from tokenroof.codesign.result import WhatIf
+    from tokenroof.deploy.device_facts import DeviceCatalog, DeviceFacts
+    from tokenroof.deploy.model_facts import ModelCatalog, ModelFacts
+    from tokenroof.planning.result import Plans
+    from tokenroof.reasoning.result import Reasoning
+    from tokenroof.serving.result import Simulation
+    from tokenroof.steady.estimate import Estimate
+    from tokenroof.steady.fit import Fit
+    from tokenroof.steady.sweep import Sweep
     from tokenroof.web import ui
 
     __version__: str
@@ -65,20 +65,20 @@ __all__ = [
 
 # Names load on first use: `Sweep` needs polars, and the command line sets numpy up before importing it.
 _HOMES = {
-    "Calibration": "calibration.calibrating",
-    "DeviceCatalog": "steady.describing_devices",
-    "DeviceFacts": "steady.describing_devices",
-    "Estimate": "steady.estimating",
-    "Fit": "steady.fitting",
-    "InputError": "errors",
-    "ModelCatalog": "steady.describing_models",
-    "ModelFacts": "steady.describing_models",
-    "Plans": "planning.answers",
-    "Reasoning": "reasoning.answers",
-    "WhatIf": "codesign.answers",
-    "Simulation": "serving.outcomes",
-    "Sweep": "steady.sweeping",
-    "Validation": "calibration.validating",
+    "Calibration": "calibration.calibration",
+    "DeviceCatalog": "deploy.device_facts",
+    "DeviceFacts": "deploy.device_facts",
+    "Estimate": "steady.estimate",
+    "Fit": "steady.fit",
+    "InputError": "base.errors",
+    "ModelCatalog": "deploy.model_facts",
+    "ModelFacts": "deploy.model_facts",
+    "Plans": "planning.result",
+    "Reasoning": "reasoning.result",
+    "WhatIf": "codesign.result",
+    "Simulation": "serving.result",
+    "Sweep": "steady.sweep",
+    "Validation": "calibration.validation",
     "ui": "web",
 }
 

@@ -6,10 +6,10 @@ from architectures.weighing import TINY, tiny
 
 from tokenroof import api
 from tokenroof.architectures.catalog import config_of
+from tokenroof.architectures.config_reader import read_model
 from tokenroof.architectures.families.registry import READERS
-from tokenroof.architectures.loading import load_model
-from tokenroof.architectures.reading import read_model
-from tokenroof.errors import InputError
+from tokenroof.architectures.loader import load_model
+from tokenroof.base.errors import InputError
 from tokenroof.report.model_facts import facts
 
 

@@ -6,10 +6,10 @@ import pytest
 from architectures.weighing import TINY, tiny
 
 from tokenroof.architectures.blocks import Attention, Experts, Recurrent
+from tokenroof.architectures.config_reader import read_model
 from tokenroof.architectures.families.registry import READERS
-from tokenroof.architectures.loading import load_model
-from tokenroof.architectures.reading import read_model
-from tokenroof.errors import InputError
+from tokenroof.architectures.loader import load_model
+from tokenroof.base.errors import InputError
 
 # Made-up configs of every family, and what transformers 5.27.1 builds from each on the meta device.
 COUNTS = [json.loads(line) for line in Path(__file__).with_name("transformers_counts.jsonl").open()]

@@ -11,8 +11,8 @@ from architectures.weighing import TINY
 from huggingface_hub import constants
 
 from tokenroof import api
-from tokenroof.architectures.loading import load_model
-from tokenroof.errors import InputError
+from tokenroof.architectures.loader import load_model
+from tokenroof.base.errors import InputError
 
 SIDECAR = json.dumps({"quantization": {"quant_algo": "FP8"}}).encode()
 PAGE = 50

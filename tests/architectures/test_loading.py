@@ -6,8 +6,8 @@ import pytest
 from architectures.weighing import TINY, tiny, weight_bytes
 
 from tokenroof.architectures.catalog import catalog_ids, config_of, find, short_name
-from tokenroof.architectures.loading import load_model
-from tokenroof.errors import InputError
+from tokenroof.architectures.loader import load_model
+from tokenroof.base.errors import InputError
 
 
 def test_every_catalog_entry_loads_by_id_and_short_name_without_warnings():

@@ -3,9 +3,9 @@ from architectures.weighing import TINY
 
 from tokenroof.architectures.blocks import Attention, Experts
 from tokenroof.architectures.catalog import catalog_ids
-from tokenroof.architectures.loading import load_model
-from tokenroof.architectures.reading import read_model
-from tokenroof.errors import InputError
+from tokenroof.architectures.config_reader import read_model
+from tokenroof.architectures.loader import load_model
+from tokenroof.base.errors import InputError
 
 
 def test_fewer_wider_layers():

@@ -14,9 +14,9 @@ from architectures.weighing import (
 
 from tokenroof import api
 from tokenroof.architectures.dtypes import kv_dtype_named
-from tokenroof.architectures.loading import load_model
+from tokenroof.architectures.loader import load_model
 from tokenroof.architectures.precision import with_weight_dtype
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 FLOAT8 = {"num_bits": 8, "type": "float", "strategy": "channel"}
 FLOAT4 = {"num_bits": 4, "type": "float", "group_size": 16}

@@ -5,8 +5,8 @@ from architectures.checkpoints import files, header, layer, llama, module, plain
 from architectures.weighing import LINEAR_PARAMETERS, OTHER_PARAMETERS, TINY, formats, weight_bytes
 
 from tokenroof import api
-from tokenroof.architectures.loading import load_model
-from tokenroof.errors import InputError
+from tokenroof.architectures.loader import load_model
+from tokenroof.base.errors import InputError
 
 PARAMETERS = LINEAR_PARAMETERS + OTHER_PARAMETERS
 SHARD = "model-00002-of-00003.safetensors"

@@ -1,5 +1,5 @@
 from tokenroof.architectures.blocks import Experts
-from tokenroof.architectures.reading import read_model
+from tokenroof.architectures.config_reader import read_model
 
 TINY = {
     "model_type": "llama",

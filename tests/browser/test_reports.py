@@ -8,7 +8,7 @@ import pytest
 from support import write_llama
 
 from tokenroof import api
-from tokenroof.cli.running import run
+from tokenroof.cli.main import run
 from tokenroof.report import pages
 
 IMAGE, LINK, END = "<img src=x onerror=alert(1)>", "<a href=//a.test>a</a>", "</script><!--<script>"

@@ -3,9 +3,9 @@
 import numpy as np
 
 import tokenroof
-from tokenroof.calibration.calibrating import fit_machine
-from tokenroof.calibration.refitting import read_corpus
-from tokenroof.calibration.scoring import compared
+from tokenroof.calibration.calibration import fit_machine
+from tokenroof.calibration.refit import read_corpus
+from tokenroof.calibration.scores import compared
 
 
 def test_speed_and_ttft(shared):

@@ -8,8 +8,8 @@ import math
 import pytest
 from pytest import approx
 
+from tokenroof.base.errors import InputError
 from tokenroof.calibration.bench_results import read_bench_results
-from tokenroof.errors import InputError
 
 # Every serving run here is 80 requests of 1,000 tokens in and 101 out, 8 at a time, that take 2.1 s each.
 VLLM = {

@@ -4,7 +4,7 @@ import pytest
 
 import tokenroof
 from tokenroof.cost.constants import constant_specs, shipped
-from tokenroof.profiles import Machine, load_profile, save_profile
+from tokenroof.deploy.profiles import Machine, load_profile, save_profile
 
 ENTRY = '[[machines]]\nhardware = "H100-SXM"\nengine = "vLLM"\n[machines.factors]\nmemory = 1.5\n'
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tokenroof.cli.running import run
+from tokenroof.cli.main import run
 
 
 def _refuse(constant):

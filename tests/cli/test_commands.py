@@ -14,9 +14,9 @@ import pytest
 from tokenroof import cli
 from tokenroof.api.questions import OPTIONS
 from tokenroof.cli.commands import COMMANDS
-from tokenroof.option_groups import FleetOptions
-from tokenroof.options import written
-from tokenroof.scenario import ALIASES, Scenario
+from tokenroof.scenario.options.traffic import FleetOptions
+from tokenroof.scenario.parsers import written
+from tokenroof.scenario.scenario import ALIASES, Scenario
 
 SMALL = "llama-3.1-8b --hardware h100-sxm"
 ESTIMATE_KEYS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tokenroof.architectures import hub
-from tokenroof.profiles import load_profile
+from tokenroof.deploy.profiles import load_profile
 
 SMALL = "--model llama-3.1-8b --hardware h100-sxm"
 VLLM_RUN = {

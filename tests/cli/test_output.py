@@ -81,7 +81,7 @@ def test_the_status_holds_when_both_streams_are_full():
 def test_a_signal_during_a_write_leaves_only_the_old_file(name):
     Path("out.csv").write_text("old")
     script = (
-        "import pathlib, signal; from tokenroof.files import replacing\n"
+        "import pathlib, signal; from tokenroof.base.files import replacing\n"
         f"signal.signal(signal.{name}, signal.SIG_DFL)\n"
         "with replacing(pathlib.Path('out.csv')) as scratch:\n"
         f"    scratch.write_text('half'); signal.raise_signal(signal.{name})"
@@ -92,7 +92,7 @@ def test_a_signal_during_a_write_leaves_only_the_old_file(name):
 
 def test_workers_end_when_their_parent_is_killed():
     script = (
-        "import signal, time; from tokenroof.workers import workers_of\n"
+        "import signal, time; from tokenroof.base.workers import workers_of\n"
         "with workers_of(None, 2) as workers:\n"
         "    results = workers(time.sleep, [0, 60, 60]); next(results); signal.raise_signal(signal.SIGKILL)"
     )

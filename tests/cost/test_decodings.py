@@ -19,7 +19,7 @@ from support import (
 )
 
 from tokenroof import api
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 KV_BYTES = 131_072  # a token of Llama-3.1-8B
 LLADA = "GSAI-ML/LLaDA-8B-Instruct"

@@ -5,8 +5,8 @@ from pytest import approx
 from support import H100_BANDWIDTH, ideal, write_chip, write_llama
 
 from tokenroof import api
-from tokenroof.architectures.loading import load_model
-from tokenroof.cost.sharding import Sharding
+from tokenroof.architectures.loader import load_model
+from tokenroof.cost.parallelism import Sharding
 
 LAYER_BYTES = 2 * (2 * 4096 * 4096 + 2 * 4096 * 1024 + 3 * 4096 * 14336 + 2 * 4096)
 LAYER_KV_BYTES = 2 * 8 * 128 * 2

@@ -5,7 +5,7 @@ from pytest import approx
 from support import LLAMA_8B
 
 from tokenroof import api
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 ENGINES = ["ideal", "vllm"]
 

@@ -11,7 +11,7 @@ from tokenroof.architectures.blocks import Attention, Experts, FeedForward, Recu
 from tokenroof.architectures.dtypes import BF16
 from tokenroof.architectures.precision import with_weight_dtype
 from tokenroof.cost.footprint import stage_footprints
-from tokenroof.cost.sharding import Sharding
+from tokenroof.cost.parallelism import Sharding
 
 
 def shardings(name, count):

@@ -22,8 +22,8 @@ from support import (
 )
 
 from tokenroof import api
-from tokenroof.devices.technologies.applying import TECHNOLOGIES
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
+from tokenroof.devices.technologies.registry import TECHNOLOGIES
 
 EXPERT_BYTES = 3 * 7168 * 2048  # one of DeepSeek-V3's, in fp8
 KV_BYTES = 131_072  # a token of Llama-3.1-8B

@@ -7,7 +7,7 @@ from pytest import approx
 from support import DEEPSEEK_V3, H100_BANDWIDTH, LLAMA_8B, MIXTRAL, decode_step, operator, write_chip
 
 from tokenroof import api
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 LLAMA_8B_BYTES, LLAMA_8B_KV_BYTES = 2 * 8_030_261_248, 131_072
 EXPERT_BYTES = 3 * 7168 * 2048  # one of DeepSeek-V3's, in fp8

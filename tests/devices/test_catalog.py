@@ -3,11 +3,11 @@ import tomllib
 
 import pytest
 
+from tokenroof.base.errors import InputError
 from tokenroof.devices.catalog import DATA, catalog_names, catalog_path
-from tokenroof.devices.loading import load_device
+from tokenroof.devices.loader import load_device
 from tokenroof.devices.prices import PRICE_BASES
 from tokenroof.devices.schema import PriceKeys
-from tokenroof.errors import InputError
 
 
 def read_rows(path):

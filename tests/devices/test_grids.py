@@ -2,8 +2,8 @@ import csv
 
 import pytest
 
+from tokenroof.base.errors import InputError
 from tokenroof.devices.grids import grid_intensity
-from tokenroof.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from tokenroof.base.errors import InputError
 from tokenroof.devices.device import Fabric, Tier
-from tokenroof.devices.loading import load_device
-from tokenroof.errors import InputError
+from tokenroof.devices.loader import load_device
 
 SMALLEST = '[compute]\nbf16 = "100 TFLOP/s"\n[memory.hbm]\ncapacity = "10 GB"\nbandwidth = "1 TB/s"\n'
 ON_H100 = 'base = "h100"\n'

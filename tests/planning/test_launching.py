@@ -8,9 +8,10 @@ import pytest
 from planning.plans import planned
 from support import DEEPSEEK_V3, LLAMA_8B, write_llama
 
-from tokenroof.deploying import Library, deployment_of
-from tokenroof.planning.launching import launch_command, launch_notes
-from tokenroof.scenario import build_scenario
+from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.library import Library
+from tokenroof.planning.launch_commands import launch_command, launch_notes
+from tokenroof.scenario.scenario import build_scenario
 
 LIMITS = {"max_num_seqs": 64, "max_num_batched_tokens": 2048}
 SPREAD = {"model": DEEPSEEK_V3, "tp": 8, "ep": 8, "dp_attention": True, "stored": "fp8"}

@@ -3,7 +3,7 @@
 import pytest
 from planning.plans import meets, planned, replayed
 
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 LIMITS = {"ttft_ms": 2000, "tpot_ms": 100}
 H100 = {"hardware": "h100-sxm", "engine": "ideal", "tp": 1} | LIMITS

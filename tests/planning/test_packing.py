@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from tokenroof.planning.packing import pack
+from tokenroof.planning.integer_program import pack
 
 # By kind and then bucket. The cheapest kind cannot serve the largest requests.
 THROUGHPUTS = np.array([[7.0, 3.0, 0.0], [11.0, 7.0, 1.3], [23.0, 17.0, 6.1]])

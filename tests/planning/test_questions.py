@@ -8,7 +8,7 @@ import pytest
 from planning.plans import PINNED, meets, planned, replayed
 
 import tokenroof
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 LIMITS = {"ttft_ms": 1000, "tpot_ms": 60}
 LENGTHS = {"input_tokens": 1000, "output_tokens": 100, "lengths": "uniform"}

@@ -7,15 +7,15 @@ from itertools import product
 
 import numpy as np
 
-from tokenroof.deploying import Library
-from tokenroof.scenario import build_scenario
-from tokenroof.serving.cluster import Cluster
-from tokenroof.serving.job import Job
-from tokenroof.serving.journal import SEGMENT_FIELDS, Journal
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import build_scenario
+from tokenroof.serving.core.cluster import Cluster
+from tokenroof.serving.core.replica import Replica
+from tokenroof.serving.core.request import Job
+from tokenroof.serving.core.request_log import SEGMENT_FIELDS, Journal
+from tokenroof.serving.core.routers import ROUTERS
 from tokenroof.serving.pools import pools_of
-from tokenroof.serving.replica import Replica
-from tokenroof.serving.routers import ROUTERS
-from tokenroof.serving.running import layout_of
+from tokenroof.serving.run import layout_of
 from tokenroof.workloads.requests import Requests
 
 LONGEST_PROMPT, LONGEST_OUTPUT, LARGEST_BUDGET = 160, 120, 256

@@ -1,8 +1,8 @@
 """The one way in which these tests start a simulation."""
 
-from tokenroof.deploying import Library
-from tokenroof.scenario import build_scenario
-from tokenroof.serving.simulating import simulate
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import build_scenario
+from tokenroof.serving.simulator import simulate
 
 LIBRARY = Library()
 # 2 (keys and values) x 32 layers x 8 heads x 128 x 2 bytes, from its config.

@@ -9,10 +9,10 @@ from serving.naive_cluster import Sequence, step_ticks
 from serving.simulations import LIBRARY, LLAMA_8B_KV_BYTES
 
 from tokenroof.cost.footprint import reaches
-from tokenroof.cost.pricing import price_step
-from tokenroof.cost.readings import readings
+from tokenroof.cost.read_costs import readings
 from tokenroof.cost.step import Attended, Step
-from tokenroof.scenario import build_scenario
+from tokenroof.cost.step_cost import price_step
+from tokenroof.scenario.scenario import build_scenario
 from tokenroof.serving.pools import pools_of
 from tokenroof.workloads.requests import Requests
 

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from tokenroof import api
-from tokenroof.devices.technologies.applying import TECHNOLOGIES
+from tokenroof.devices.technologies.registry import TECHNOLOGIES
 
 SETUP = {"model": "llama-3.1-8b", "hardware": "h100-sxm", "tp": 2, "input_tokens": 2048, "output_tokens": 512}
 CHANGES = [

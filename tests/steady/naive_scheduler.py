@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.architectures.reach import FULL
-from tokenroof.cost.pricing import price_step
-from tokenroof.cost.readings import Reading
+from tokenroof.architectures.attention_patterns import FULL
+from tokenroof.cost.read_costs import Reading
 from tokenroof.cost.step import Attended, Step
-from tokenroof.deploying import Library, deployment_of
-from tokenroof.scenario import build_scenario
+from tokenroof.cost.step_cost import price_step
+from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import build_scenario
 
 
 @dataclass

@@ -7,7 +7,7 @@ import polars as pl
 from support import DEEPSEEK_V3, LLAMA_8B, LLAMA_70B, MIXTRAL
 
 from tokenroof import api
-from tokenroof.architectures.loading import load_model
+from tokenroof.architectures.loader import load_model
 
 MODELS = (
     LLAMA_8B,

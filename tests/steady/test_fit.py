@@ -8,7 +8,7 @@ from steady.random_points import MODELS, random_sharding
 from support import DEEPSEEK_V3, LLAMA_8B, LLAMA_70B, ideal, write_chip
 
 from tokenroof import api
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 LLAMA_8B_BYTES, LLAMA_8B_KV_BYTES = 2 * 8_030_261_248, 131_072
 

@@ -12,7 +12,7 @@ from steady.random_points import ENGINES, answered, model_named, random_points, 
 from tokenroof import api
 from tokenroof.architectures.blocks import Attention, Experts
 from tokenroof.architectures.precision import with_weight_dtype
-from tokenroof.devices.loading import load_device
+from tokenroof.devices.loader import load_device
 
 SLACK = 1 + 1e-9
 TIMES = ("ttft_ms", "tpot_ms", "e2e_ms")

@@ -10,10 +10,10 @@ from polars.testing import assert_frame_equal
 from support import LLAMA_8B, write_chip, write_llama
 
 from tokenroof import api
-from tokenroof.deploying import Library
-from tokenroof.scenario import build_scenario
-from tokenroof.steady import points, sweeping
-from tokenroof.steady.answering import Points, answer
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import build_scenario
+from tokenroof.steady import points, sweep
+from tokenroof.steady.estimator import Points, answer
 from tokenroof.steady.points import crossed
 from tokenroof.steady.sweep_results import ResultColumns
 
@@ -31,8 +31,8 @@ from tokenroof.steady.sweep_results import ResultColumns
 def test_parts_give_the_rows_of_the_whole(monkeypatch, vary):
     options = {"model": LLAMA_8B, "hardware": "h100-sxm", "vary": vary, "workers": 1}
     whole = api.sweep(**options).frame
-    monkeypatch.setattr(sweeping, "_LEAST_WORK_TO_CUT", 0)
-    monkeypatch.setattr(sweeping, "_WORK_IN_A_PART", 700)  # so that deployments are split too
+    monkeypatch.setattr(sweep, "_LEAST_WORK_TO_CUT", 0)
+    monkeypatch.setattr(sweep, "_WORK_IN_A_PART", 700)  # so that deployments are split too
     assert_frame_equal(api.sweep(**options).frame, whole, check_dtypes=False, categorical_as_str=True)
 
 
@@ -83,7 +83,7 @@ def test_a_worker_needs_none_of_the_user_s_files(tmp_path, monkeypatch):
     }
     vary = {"concurrency": [1, 8], "model.num_hidden_layers": [4, 8], "with": ["none", "hbf"], "tp": [1, 2]}
     scenario = build_scenario(files | {"vary": vary})
-    whole = sweeping.sweep(scenario, crossed(None, scenario), Library()).frame
+    whole = sweep.sweep(scenario, crossed(None, scenario), Library()).frame
     assert whole["error"].count() == 0
     heights = []
 
@@ -93,9 +93,9 @@ def test_a_worker_needs_none_of_the_user_s_files(tmp_path, monkeypatch):
         heights.extend(table.frame.height for table, _ in tasks)
         return (work(pickle.loads(pickle.dumps(task))) for task in tasks)
 
-    monkeypatch.setattr(sweeping, "_LEAST_WORK_TO_CUT", 0)
-    monkeypatch.setattr(sweeping, "_WORK_IN_A_PART", 3000)
-    cut = sweeping.sweep(scenario, crossed(None, scenario), Library(), elsewhere).frame
+    monkeypatch.setattr(sweep, "_LEAST_WORK_TO_CUT", 0)
+    monkeypatch.setattr(sweep, "_WORK_IN_A_PART", 3000)
+    cut = sweep.sweep(scenario, crossed(None, scenario), Library(), elsewhere).frame
     assert_frame_equal(cut, whole, check_dtypes=False, categorical_as_str=True)
     assert len(heights) >= 5
     assert all(height % 2 == 0 for height in heights)  # both rows of a deployment, though they lie apart

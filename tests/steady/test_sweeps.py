@@ -8,7 +8,7 @@ from steady.random_points import random_points
 from support import LLAMA_8B, LLAMA_70B, MIXTRAL
 
 from tokenroof import api
-from tokenroof.steady.figures import FIGURES
+from tokenroof.steady.metrics import FIGURES
 
 
 def assert_same(row, point):

@@ -5,9 +5,9 @@ import json
 import shlex
 from contextlib import contextmanager, redirect_stdout
 
-from tokenroof.cli.running import run
-from tokenroof.scenario import build_scenario
-from tokenroof.web import hosting, routes
+from tokenroof.cli.main import run
+from tokenroof.scenario.scenario import build_scenario
+from tokenroof.web import routes, server
 
 SMALL = {"model": "llama-3.1-8b", "hardware": "h100-sxm"}
 # It would take many seconds.
@@ -21,7 +21,7 @@ SAMPLES = (
 @contextmanager
 def explorer(**opening):
     app = routes.explorer(build_scenario(opening))
-    with hosting.listener_on(0) as listener, hosting.running(app, listener) as address:
+    with server.listener_on(0) as listener, server.running(app, listener) as address:
         yield address
 
 

@@ -14,8 +14,8 @@ from support import write_llama
 from web.explorers import LONG_SIMULATION, SMALL
 
 import tokenroof
-from tokenroof.cli.running import run
-from tokenroof.web import hosting, limits
+from tokenroof.cli.main import run
+from tokenroof.web import limits, server
 
 QUICK = SMALL | {"rate": 1, "requests": 2}
 
@@ -117,7 +117,7 @@ def test_it_opens_on_a_scenario_whose_files_become_uploads(tmp_path):
 
 
 def test_a_port_that_cannot_be_had_is_one_line(capsys):
-    with hosting.listener_on(0) as taken:
+    with server.listener_on(0) as taken:
         for port, cause in ((taken.getsockname()[1], "already in use"), (70_000, "65535"), ("x", "65535")):
             assert run(["ui", f"--port={port}"]) == 2
             (line,) = capsys.readouterr().err.splitlines()
@@ -126,7 +126,7 @@ def test_a_port_that_cannot_be_had_is_one_line(capsys):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    monkeypatch.delitem(sys.modules, hosting.__name__)
-    monkeypatch.delattr("tokenroof.web.hosting")
+    monkeypatch.delitem(sys.modules, server.__name__)
+    monkeypatch.delattr("tokenroof.web.server")
     with pytest.raises(tokenroof.InputError, match=r"needs uvicorn.*\[web\]"):
         tokenroof.ui(port=0)

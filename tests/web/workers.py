@@ -15,8 +15,8 @@ _FORKS.set_forkserver_preload(
         __name__,
         "tokenroof.web.calls",
         *(f"tokenroof.report.views.{name}" for name in ("simulations", "plans", "whatifs", "reasonings")),
-        "tokenroof.serving.simulating",
-        "tokenroof.codesign.comparing",
+        "tokenroof.serving.simulator",
+        "tokenroof.codesign.comparison",
     ]
 )
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 from tokenroof.workloads.requests import Requests
-from tokenroof.workloads.shaping import at_rate, first, scaled, window
+from tokenroof.workloads.transforms import at_rate, first, scaled, window
 
 TRACE = Requests(
     arrival_s=np.array([0.0, 2, 3, 6]),

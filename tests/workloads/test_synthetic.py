@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from tokenroof import api
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 from tokenroof.workloads.presets import PRESETS
 from tokenroof.workloads.synthetic import LENGTH_DISTRIBUTIONS, generate
 

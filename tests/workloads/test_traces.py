@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tokenroof.errors import InputError
-from tokenroof.tables import write_table
+from tokenroof.base.errors import InputError
+from tokenroof.base.tables.writer import write_table
 from tokenroof.workloads.traces import read_trace
 
 PLAIN = "arrival_s,input_tokens,output_tokens\n"

@@ -6,7 +6,7 @@ from tokenroof.api.invocation import Invocation
 from tokenroof.api.paths import File
 
 if TYPE_CHECKING:
-    from tokenroof.codesign.answers import WhatIf
+    from tokenroof.codesign.result import WhatIf
 
 
 def whatif(
@@ -22,7 +22,7 @@ def whatif(
 
     `with_` and `set` are the change. Every other option holds both before and after it.
     """
-    from tokenroof.codesign.comparing import compare
+    from tokenroof.codesign.comparison import compare
     from tokenroof.report.progress import progress_bar
 
     call = Invocation("whatif", {"model": model, **options}, scenario, save, html)

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 from tokenroof.api.paths import File, check_outputs
 from tokenroof.api.questions import own_question, question_for, unused_keys
-from tokenroof.deploying import Library
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
+from tokenroof.base.results import Result, attach
+from tokenroof.deploy.library import Library
 from tokenroof.report.origins import Call
-from tokenroof.results import Result, attach
-from tokenroof.scenario import save_scenario
+from tokenroof.scenario.scenario import save_scenario
 
 Answer = TypeVar("Answer", bound=Result)
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from tokenroof.api.invocation import Invocation
 from tokenroof.api.paths import File, path_or_frame
-from tokenroof.errors import InputError
-from tokenroof.files import unnoted_reads
-from tokenroof.profiles import add_to_profile, machines_kept_in
+from tokenroof.base.errors import InputError
+from tokenroof.base.files import unnoted_reads
+from tokenroof.deploy.profiles import add_to_profile, machines_kept_in
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from tokenroof.calibration.calibrating import Calibration
-    from tokenroof.calibration.validating import Validation
+    from tokenroof.calibration.calibration import Calibration
+    from tokenroof.calibration.validation import Validation
 
 
 def validate(
@@ -28,11 +28,11 @@ def validate(
 
     Options fill the cells that the table leaves empty. `html` names a page of charts to write.
     """
-    from tokenroof.calibration import sources, validating
+    from tokenroof.calibration import sources, validation
 
     given = [] if table is None else [path_or_frame(table)]
     call = Invocation("validate", options, scenario, save, html, inputs=given)
-    result = validating.validate(*sources.read_measurements(given, call.question, call.library))
+    result = validation.validate(*sources.read_measurements(given, call.question, call.library))
     return call.finish(result, {"table": _names(given)})
 
 
@@ -48,7 +48,7 @@ def calibrate(
 
     `files` are tables of points or benchmarks' result files. `out`, also spelt `save`, names the profile.
     """
-    from tokenroof.calibration import calibrating, sources
+    from tokenroof.calibration import calibration, sources
 
     if out is not None and save is not None:
         raise InputError("out and save both name the profile; keep one.")
@@ -59,7 +59,7 @@ def calibrate(
     with unnoted_reads():  # the profile is added to, and is no input
         kept = machines_kept_in(profile) if profile else []
     data, warnings = sources.read_measurements(given, call.question, call.library)
-    result = calibrating.calibrate(
+    result = calibration.calibrate(
         data, call.library.fitted.constants, str(profile) if profile else None, warnings
     )
     call.check_outputs()

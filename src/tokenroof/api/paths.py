@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tokenroof.errors import InputError
-from tokenroof.files import check_destination, exists, files_read
-from tokenroof.scenario import Scenario
+from tokenroof.base.errors import InputError
+from tokenroof.base.files import check_destination, exists, files_read
+from tokenroof.scenario.scenario import Scenario
 
 if TYPE_CHECKING:
     import polars as pl

@@ -7,26 +7,23 @@ from typing import Any
 from pydantic import BaseModel
 
 from tokenroof.api.paths import File, check_outputs
-from tokenroof.errors import InputError
-from tokenroof.files import start_noting_reads
-from tokenroof.option_groups import (
-    ClusterOptions,
+from tokenroof.base.errors import InputError
+from tokenroof.base.files import start_noting_reads
+from tokenroof.base.units import parse_count_between
+from tokenroof.deploy.profiles import load_profile
+from tokenroof.scenario.options.reason import REASON_BORROWS, ReasoningOptions
+from tokenroof.scenario.options.replica import (
     DeploymentOptions,
-    FleetOptions,
     GridOptions,
     LengthOptions,
     ModelOptions,
-    PlanOptions,
     PriceOptions,
     RunOptions,
-    TrafficOptions,
 )
-from tokenroof.option_groups.changes import WHATIF_BORROWS, ChangeOptions
-from tokenroof.option_groups.reasoning import REASON_BORROWS, ReasoningOptions
-from tokenroof.options import EMPTY_PROMPT, written
-from tokenroof.profiles import load_profile
-from tokenroof.scenario import Scenario, build_scenario, option_name, save_scenario
-from tokenroof.units import parse_count_between
+from tokenroof.scenario.options.traffic import ClusterOptions, FleetOptions, PlanOptions, TrafficOptions
+from tokenroof.scenario.options.whatif import WHATIF_BORROWS, ChangeOptions
+from tokenroof.scenario.parsers import EMPTY_PROMPT, written
+from tokenroof.scenario.scenario import Scenario, build_scenario, option_name, save_scenario
 
 _MOST_WORKERS = 1024
 _SUBJECTS = ("model", "hardware")  # of `set`

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from tokenroof.api.invocation import Invocation
 from tokenroof.api.paths import File, path_or_frame, refuse_saving_frame
-from tokenroof.files import exists
+from tokenroof.base.files import exists
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from tokenroof.reasoning.answers import Reasoning
+    from tokenroof.reasoning.result import Reasoning
 
 
 def reason(
@@ -27,14 +27,14 @@ def reason(
 
     `results` is a table file or a polars frame of graded samples. `html` names a page of charts to write.
     """
-    from tokenroof.reasoning import concluding
+    from tokenroof.reasoning import analysis
 
     frame = None if isinstance(results, str | os.PathLike) else results
     refuse_saving_frame(frame, save)
     named = {"model": model, "results": results if frame is None else None}
     call = Invocation("reason", named | options, scenario, save, html)
     source = call.question.results if frame is None else frame
-    result = concluding.reason(call.question, None if source is None else path_or_frame(source), call.library)
+    result = analysis.reason(call.question, None if source is None else path_or_frame(source), call.library)
     if source is not None and result.model is not None and exists(Path(result.model)):
         # MODEL may be spelt as the table has it, which leads to the file only from the table's folder.
         call.saved = call.saved.model_copy(update={"model": result.model})

@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING, Any, overload
 from tokenroof.api.invocation import Invocation
 from tokenroof.api.paths import File, path_or_frame, refuse_saving_frame
 from tokenroof.api.questions import worker_count
-from tokenroof.deploying import Library
-from tokenroof.errors import InputError
-from tokenroof.scenario import Scenario
-from tokenroof.steady import estimating, fitting
-from tokenroof.steady.answering import is_misfit
+from tokenroof.base.errors import InputError
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.steady.estimate import Estimate, estimate_of
+from tokenroof.steady.estimator import is_misfit
+from tokenroof.steady.fit import Fit, fit_of
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from tokenroof.steady.describing_devices import DeviceCatalog, DeviceFacts
-    from tokenroof.steady.describing_models import ModelCatalog, ModelFacts
+    from tokenroof.deploy.device_facts import DeviceCatalog, DeviceFacts
+    from tokenroof.deploy.model_facts import ModelCatalog, ModelFacts
     from tokenroof.steady.points import PointTable
-    from tokenroof.steady.sweeping import Sweep
+    from tokenroof.steady.sweep import Sweep
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
@@ -37,7 +38,7 @@ def models(
     **options: Any,
 ) -> "ModelFacts | ModelCatalog":
     """A model's parameters, layers, weights and KV cache; without a model, the catalog."""
-    from tokenroof.steady.describing_models import describe_models
+    from tokenroof.deploy.model_facts import describe_models
 
     call = Invocation("models", {"model": model, **options}, scenario, save, html)
     return call.finish(describe_models(call.question, call.library))
@@ -56,7 +57,7 @@ def hardware(
     **options: Any,
 ) -> "DeviceFacts | DeviceCatalog":
     """A device's figures, ridge points and sources; without a device, the catalog."""
-    from tokenroof.steady.describing_devices import describe_devices
+    from tokenroof.deploy.device_facts import describe_devices
 
     call = Invocation("hardware", {"hardware": hardware, **options}, scenario, save, html)
     return call.finish(describe_devices(call.question, call.library))
@@ -69,10 +70,10 @@ def fit(
     save: File | None = None,
     html: File | None = None,
     **options: Any,
-) -> fitting.Fit:
+) -> Fit:
     """Whether the model fits, on how few devices, for how many users, and what would make it fit."""
     call = Invocation("fit", {"model": model, **options}, scenario, save, html)
-    return call.finish(fitting.fit(call.question, call.library))
+    return call.finish(fit_of(call.question, call.library))
 
 
 def estimate(
@@ -83,10 +84,10 @@ def estimate(
     save: File | None = None,
     html: File | None = None,
     **options: Any,
-) -> estimating.Estimate:
+) -> Estimate:
     """Latency, throughput, memory, limits and cost of one deployment under a steady load."""
     call = Invocation("estimate", {"model": model, **options}, scenario, save, html)
-    return call.finish(estimating.estimate(call.question, call.library, explain))
+    return call.finish(estimate_of(call.question, call.library, explain))
 
 
 def sweep(
@@ -105,9 +106,9 @@ def sweep(
     `source` is a model, a table file or a polars frame. Options fill the cells that a table leaves empty.
     A large sweep runs in `workers` local processes, or on the Dask `cluster`.
     """
-    from tokenroof import tables
-    from tokenroof.steady import points, sweeping
-    from tokenroof.workers import workers_of
+    from tokenroof.base.tables import writer
+    from tokenroof.base.workers import workers_of
+    from tokenroof.steady import points, sweep
 
     frame = None
     if isinstance(source, str | os.PathLike):
@@ -122,15 +123,15 @@ def sweep(
     call = Invocation("sweep", options, scenario, save, html, outputs=[out])
     question, library, processes = call.question, call.library, worker_count(workers)
     if out is not None:
-        tables.check_table_path(Path(out))
+        writer.check_table_path(Path(out))
     given = question.points if frame is None else frame
     table = None if given is None else points.read_points(path_or_frame(given))
     with workers_of(cluster, processes) as pool:
-        result = sweeping.sweep(question, points.crossed(table, question), library, pool)
+        result = sweep.sweep(question, points.crossed(table, question), library, pool)
     _refuse_bad_base(result, question, table, library)
     call.check_outputs()
     if out is not None:
-        tables.write_table(result.frame, Path(out))
+        writer.write_table(result.frame, Path(out))
     return call.finish(result, None if frame is None else {"points": "a frame"})
 
 

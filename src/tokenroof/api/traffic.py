@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from tokenroof.api.invocation import Invocation
 from tokenroof.api.paths import File
 from tokenroof.api.questions import worker_count
-from tokenroof.errors import InputError
-from tokenroof.options import option_key
-from tokenroof.scenario import ALIASES, build_scenario
+from tokenroof.base.errors import InputError
+from tokenroof.scenario.parsers import option_key
+from tokenroof.scenario.scenario import ALIASES, build_scenario
 
 if TYPE_CHECKING:
-    from tokenroof.planning.answers import Plans
-    from tokenroof.serving.outcomes import Simulation
+    from tokenroof.planning.result import Plans
+    from tokenroof.serving.result import Simulation
 
 _SEARCHED_LISTS = ("hardware", "weight_dtype", "kv_dtype")
 
@@ -34,7 +34,7 @@ def simulate(
     `out` names a table of requests to write, and `timeline` a file for Perfetto.
     """
     from tokenroof.report.progress import progress_bar
-    from tokenroof.serving import simulating
+    from tokenroof.serving import simulator
 
     router = options.pop("router") if callable(options.get("router")) else None
     if router is not None and save is not None:
@@ -43,15 +43,15 @@ def simulate(
     if timeline is not None and Path(timeline).suffix.lower() != ".json":
         raise InputError(f"a timeline is JSON, so {timeline} would mislead; end it in .json.")
     if out is not None:
-        from tokenroof import tables
+        from tokenroof.base.tables import writer
 
-        tables.check_table_path(Path(out))
+        writer.check_table_path(Path(out))
 
     with progress_bar("Simulating", progress) as advance:
-        result = simulating.simulate(call.question, call.library, router, advance)
+        result = simulator.simulate(call.question, call.library, router, advance)
         call.check_outputs()
         if out is not None:
-            tables.write_table(result.request_table(), Path(out))
+            writer.write_table(result.request_table(), Path(out))
         if timeline is not None:
             from tokenroof.serving.exports import write_timeline
 
@@ -75,16 +75,16 @@ def plan(
     `hardware`, `weight_dtype` and `kv_dtype` may be lists. `save` writes the best plan, if there is one, as a
     scenario for `simulate`. Simulations run in `workers` local processes, or on the Dask `cluster`.
     """
-    from tokenroof.planning import concluding
+    from tokenroof.base.workers import workers_of
+    from tokenroof.planning import planner
     from tokenroof.report.progress import progress_bar
-    from tokenroof.workers import workers_of
 
     if callable(options.get("router")):
         raise InputError("a plan is a scenario, which cannot hold a function; name a router.")
     listed = {name: _as_text(name, value) for name, value in options.items()}
     call = Invocation("plan", {"model": model, **listed}, scenario, save, html)
     with workers_of(cluster, worker_count(workers)) as pool, progress_bar("Planning", progress) as advance:
-        result = concluding.plan(call.question, call.library, pool, advance)
+        result = planner.plan(call.question, call.library, pool, advance)
     if result.plans:
         call.saved = build_scenario(result.plans[0].scenario)
     else:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tokenroof.architectures.attention_patterns import FULL, Reach
 from tokenroof.architectures.dtypes import BF16, Dtype
-from tokenroof.architectures.reach import FULL, Reach
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 T = TypeVar("T")
 

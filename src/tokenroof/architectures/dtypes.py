@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tokenroof.errors import unknown_name
+from tokenroof.base.errors import unknown_name
 
 Arithmetic = Literal["fp32", "bf16", "fp8", "int8", "fp4"]
 

@@ -11,8 +11,8 @@ from tokenroof.architectures.hub_files import HubError, HubFiles
 from tokenroof.architectures.tensors.checkpoint import CONFIG, Checkpoint, read_checkpoint
 from tokenroof.architectures.tensors.folder import Folder
 from tokenroof.architectures.tensors.headers import Tensor
-from tokenroof.errors import InputError
-from tokenroof.files import replacing
+from tokenroof.base.errors import InputError
+from tokenroof.base.files import replacing
 
 
 def fetch(hub_id: str) -> Checkpoint:

@@ -11,7 +11,7 @@ from huggingface_hub import constants
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from tokenroof.architectures.tensors.checkpoint import CONFIG, SINGLE_FILE
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 TIMEOUT_S = 10.0
 _MOST_PAGES = 20  # of a thousand files each

@@ -5,10 +5,10 @@ from dataclasses import replace
 from tokenroof.architectures import dtypes
 from tokenroof.architectures.dtypes import BF16, FLOAT_SPELLINGS, FP16, FP32
 from tokenroof.architectures.model import Model
-from tokenroof.architectures.quantisation.formats import fp8
-from tokenroof.architectures.quantisation.gguf import GGUF_TYPES
-from tokenroof.architectures.quantisation.layout import retyped, usual_layout
-from tokenroof.errors import unknown_name
+from tokenroof.architectures.quantization.formats import fp8
+from tokenroof.architectures.quantization.gguf import GGUF_TYPES
+from tokenroof.architectures.quantization.layout import retyped, usual_layout
+from tokenroof.base.errors import unknown_name
 
 _QUANTISED = {
     **dict.fromkeys((*dtypes.FP8_SPELLINGS, "fp8_dynamic"), dtypes.FP8),

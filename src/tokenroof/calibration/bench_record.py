@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 Row = dict[str, object]
 

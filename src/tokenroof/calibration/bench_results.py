@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from tokenroof.base.errors import InputError
+from tokenroof.base.tables.reader import decoded, read_table, read_unzipped
 from tokenroof.calibration import llama_bench
 from tokenroof.calibration.bench_record import Record, Row
 from tokenroof.calibration.load_generators import aiperf_row, guidellm_row, sglang_row, vllm_row
-from tokenroof.errors import InputError
-from tokenroof.tables import decoded, read_table, read_unzipped
 
 Reader = Callable[[Record], Row | None]
 

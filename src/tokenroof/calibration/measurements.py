@@ -8,19 +8,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
+from tokenroof.base.errors import InputError
 from tokenroof.cost.constants import Constants
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.efficiency import Efficiency, efficiency_of
 from tokenroof.cost.memory import MemoryBudget
-from tokenroof.deploying import Library
-from tokenroof.errors import InputError
-from tokenroof.scenario import Scenario
-from tokenroof.steady.answering import Answered, Rows
-from tokenroof.steady.figures import speed_figures
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.steady.estimator import Answered, Rows
+from tokenroof.steady.metrics import speed_figures
 from tokenroof.steady.modes import MODES, Lengths, Run
 from tokenroof.steady.points import PointTable
-from tokenroof.steady.sweeping import outcomes
+from tokenroof.steady.sweep import outcomes
 
 METRICS = ("tpot_ms", "output_tok_s", "e2e_ms", "ttft_ms", "power_w_per_device", "energy_j_per_output_token")
 MEASURED_COLUMNS = (*(f"measured_{metric}" for metric in METRICS), "stat", "source")

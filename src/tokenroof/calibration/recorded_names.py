@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from tokenroof.architectures import catalog
+from tokenroof.base.errors import InputError
 from tokenroof.devices.catalog import find_catalog_name
-from tokenroof.errors import InputError
 
 # These tools record the checkpoint. The others record whatever name the server answers to.
 _RECORD_CHECKPOINTS = ("vllm-bench", "sglang-bench")

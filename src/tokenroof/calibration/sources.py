@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tokenroof.base.errors import InputError
 from tokenroof.calibration.bench_results import read_bench_results
 from tokenroof.calibration.measurements import MEASURED_COLUMNS, Measurements, joined, measurements_of
 from tokenroof.calibration.recorded_names import hardware_named, model_named
-from tokenroof.deploying import Library
-from tokenroof.errors import InputError
-from tokenroof.scenario import Scenario
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.point_columns import SETUP_COLUMNS
 from tokenroof.steady.points import PointTable, read_points
 

@@ -19,7 +19,7 @@ def main() -> int:
     try:
         # Imports make many objects and little garbage, so the collector need seldom run, and not at exit.
         gc.set_threshold(_OBJECTS_A_COLLECTION)
-        from tokenroof.cli.running import refuse, run
+        from tokenroof.cli.main import refuse, run
         from tokenroof.cli.streams import guard_streams
 
         status = run(sys.argv[1:]) if guard_streams() else refuse(_NO_OUTPUT)

@@ -9,9 +9,9 @@ from typing import Any
 
 from tokenroof import api, web
 from tokenroof.api.questions import OPTIONS
+from tokenroof.base.results import Result
 from tokenroof.cli.flags import OUTPUT, SHARED_FLAGS, Flag, option_flags
-from tokenroof.option_groups import FleetOptions
-from tokenroof.results import Result
+from tokenroof.scenario.options.traffic import FleetOptions
 from tokenroof.workloads.presets import PRESETS
 
 
@@ -46,7 +46,7 @@ def _sweep(**options: Any) -> Result:
 
 def _sweep_json(result: Result) -> dict[str, Any]:
     """The rows come one by one, since as Python objects they take many times the memory of their frame."""
-    from tokenroof.steady.sweeping import Sweep
+    from tokenroof.steady.sweep import Sweep
 
     if not isinstance(result, Sweep):
         return result.to_dict()

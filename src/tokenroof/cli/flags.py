@@ -8,8 +8,8 @@ from typing import Annotated, Any, get_args
 from cyclopts import Group, Parameter
 from pydantic.fields import FieldInfo
 
-from tokenroof.options import spelt
-from tokenroof.scenario import ALIASES, Scenario, group_of
+from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.scenario import ALIASES, Scenario, group_of
 
 OUTPUT = "Input and output"
 

@@ -5,9 +5,9 @@ from difflib import get_close_matches
 
 from tokenroof.api.questions import commands_taking
 from tokenroof.cli.flags import Flag
-from tokenroof.option_groups import FleetOptions
-from tokenroof.options import option_key, spelt
-from tokenroof.scenario import ALIASES
+from tokenroof.scenario.options.traffic import FleetOptions
+from tokenroof.scenario.parsers import option_key, spelt
+from tokenroof.scenario.scenario import ALIASES
 
 # vLLM's flags that differ from ours in meaning, and so cannot be aliases.
 _COUNTERPARTS = {

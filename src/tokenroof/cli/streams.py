@@ -6,7 +6,7 @@ import select
 import sys
 from typing import TYPE_CHECKING, TextIO
 
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

@@ -6,19 +6,19 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from tokenroof.arrays import record_lows
-from tokenroof.codesign.answers import Design
-from tokenroof.codesign.optimising import at_its_best
+from tokenroof.base.arrays import record_lows
+from tokenroof.base.errors import InputError
+from tokenroof.base.workers import Advance
+from tokenroof.codesign.optimizer import at_its_best
 from tokenroof.codesign.points import change_of, point_of, unchanged
 from tokenroof.codesign.prices import uncosted
+from tokenroof.codesign.result import Design
 from tokenroof.codesign.targets import budget_shares, has_budget, missed_options, replicas_within
-from tokenroof.deploying import Library
-from tokenroof.devices.technologies.applying import laid_over
-from tokenroof.errors import InputError
-from tokenroof.option_groups import DeploymentOptions, PriceOptions
-from tokenroof.options import is_override, with_overrides_apart
-from tokenroof.scenario import Scenario, option_name
-from tokenroof.workers import Advance
+from tokenroof.deploy.library import Library
+from tokenroof.devices.technologies.registry import laid_over
+from tokenroof.scenario.options.replica import DeploymentOptions, PriceOptions
+from tokenroof.scenario.parsers import is_override, with_overrides_apart
+from tokenroof.scenario.scenario import Scenario, option_name
 
 MOST_DESIGNS, MOST_OPTIMISED_DESIGNS = 2000, 200
 _VARIABLE = {*DeploymentOptions.model_fields, *PriceOptions.model_fields, "concurrency", "power_cap_w"} - {

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
-from tokenroof.codesign.answers import Need
 from tokenroof.codesign.points import Point, point_of
 from tokenroof.codesign.resources import LATENCIES, figures_of, rescaling, resources_of
+from tokenroof.codesign.result import Need
 from tokenroof.codesign.targets import Target, require_known, targets_of
-from tokenroof.deploying import Library, deployment_of, pinned
-from tokenroof.scenario import Scenario
+from tokenroof.deploy.candidates import pinned
+from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import Scenario
 
 # A search moves in notches of 0.14%, up to 1,024 times either way. A higher notch is a better device.
 _NOTCHES_A_DOUBLING = 512

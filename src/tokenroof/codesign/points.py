@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tokenroof.arrays import known
+from tokenroof.base.arrays import known
 from tokenroof.cost.memory import MemoryBudget
-from tokenroof.cost.sharding import Sharding
-from tokenroof.deploying import Library
-from tokenroof.scenario import Scenario
-from tokenroof.steady.answering import Unanswered, answer_one
+from tokenroof.cost.parallelism import Sharding
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.steady.estimator import Unanswered, answer_one
 
 
 @dataclass(frozen=True)

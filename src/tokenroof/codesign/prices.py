@@ -2,14 +2,15 @@
 
 import math
 
-from tokenroof.arrays import known
-from tokenroof.codesign.answers import BreakEven
+from tokenroof.base.arrays import known
 from tokenroof.codesign.points import Point
+from tokenroof.codesign.result import BreakEven
 from tokenroof.cost.economics import Site
-from tokenroof.deploying import Library, added_to_price, site_of
+from tokenroof.deploy.library import Library
+from tokenroof.deploy.sites import added_to_price, site_of
 from tokenroof.devices.device import Device
-from tokenroof.devices.technologies.applying import changes_added_tier
-from tokenroof.scenario import Scenario
+from tokenroof.devices.technologies.registry import changes_added_tier
+from tokenroof.scenario.scenario import Scenario
 
 
 def break_even(scenario: Scenario, before: Point, after: Point) -> BreakEven | None:

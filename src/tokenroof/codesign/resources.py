@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from tokenroof.deploying import Library
+from tokenroof.deploy.library import Library
 from tokenroof.devices.device import Device
-from tokenroof.devices.scaling import scaled
-from tokenroof.scenario import Scenario
+from tokenroof.devices.scaled_copies import scaled
+from tokenroof.scenario.scenario import Scenario
 
 LATENCIES = ("link_latency", "read_latency")  # of which less is better
 

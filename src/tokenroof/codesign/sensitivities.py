@@ -2,12 +2,13 @@
 
 import math
 
-from tokenroof.arrays import known
-from tokenroof.codesign.answers import Sensitivity
+from tokenroof.base.arrays import known
 from tokenroof.codesign.points import Point, point_of
 from tokenroof.codesign.resources import rescaling, resources_of
-from tokenroof.deploying import Library, pinned
-from tokenroof.scenario import Scenario
+from tokenroof.codesign.result import Sensitivity
+from tokenroof.deploy.candidates import pinned
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import Scenario
 
 _STEP = 1.01
 _FIGURES = {

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.arrays import Values
-from tokenroof.codesign.answers import MissedTarget
+from tokenroof.base.arrays import Values
+from tokenroof.base.errors import InputError
 from tokenroof.codesign.points import Point
+from tokenroof.codesign.result import MissedTarget
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.power import peak_watts
-from tokenroof.errors import InputError
-from tokenroof.options import spelt
-from tokenroof.scenario import Scenario
+from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.scenario import Scenario
 
 _FIGURE_OF_OPTION = {
     "ttft_ms": "ttft_ms",

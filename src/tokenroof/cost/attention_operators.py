@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from tokenroof.architectures.attention_patterns import FULL, Reach
 from tokenroof.architectures.blocks import Attention
 from tokenroof.architectures.dtypes import Dtype
-from tokenroof.architectures.reach import FULL, Reach
 from tokenroof.cost.counts import ANY_DECODE, ANY_PREFILL, SEQUENCES, TOKENS, Count
 from tokenroof.cost.footprint import index_bytes, kv_bytes
 from tokenroof.cost.operators import TILE_ROWS, Operator, Term, elementwise, padded
-from tokenroof.cost.sharding import Sharding
+from tokenroof.cost.parallelism import Sharding
 
 # Unfused, the scores are written and read, and then so are the probabilities.
 _SCORE_PASSES = 4

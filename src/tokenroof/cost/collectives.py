@@ -9,7 +9,7 @@ from tokenroof.architectures.blocks import Attention, Block, Experts, FeedForwar
 from tokenroof.architectures.model import Layer, Model
 from tokenroof.cost.counts import LOGITS, TOKENS
 from tokenroof.cost.operators import Term
-from tokenroof.cost.sharding import Sharding
+from tokenroof.cost.parallelism import Sharding
 from tokenroof.devices.device import Device, Fabric
 
 # Packet headers take the rest. In the kernel timings a pair of L40S gets 0.62 of its link, and NVLink 0.72.

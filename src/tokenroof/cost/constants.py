@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 
 # By "quantity.owner", where the owner is a hardware family, an engine, "all" or a user's "profile".
 Constants: TypeAlias = Mapping[str, Values]

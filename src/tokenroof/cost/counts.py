@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.architectures.reach import Reach
-from tokenroof.arrays import Values
+from tokenroof.architectures.attention_patterns import Reach
+from tokenroof.base.arrays import Values
 from tokenroof.cost.efficiency import Efficiency
 from tokenroof.cost.step import Step
 

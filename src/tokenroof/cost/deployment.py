@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from tokenroof.architectures.dtypes import Dtype
 from tokenroof.architectures.model import Model
-from tokenroof.cost.decoding import PLAIN, Decoding
+from tokenroof.cost.decode_methods import PLAIN, Decoding
 from tokenroof.cost.efficiency import Efficiency
 from tokenroof.cost.engines import Engine
-from tokenroof.cost.sharding import Sharding
+from tokenroof.cost.parallelism import Sharding
 from tokenroof.devices.device import Device
 
 

@@ -5,7 +5,7 @@ from math import nan
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.devices.device import Device
 
 HOURS_PER_YEAR = 8766

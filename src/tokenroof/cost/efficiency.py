@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.cost.constants import Constants
 from tokenroof.cost.engines import Engine
 from tokenroof.devices.device import Device

@@ -1,11 +1,11 @@
 """How long a tier that wears out would last under live KV."""
 
+from tokenroof.base.errors import InputError
+from tokenroof.base.units import format_seconds, format_si
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.economics import HOURS_PER_YEAR
 from tokenroof.cost.footprint import stage_footprints
-from tokenroof.cost.sharding import Sharding
-from tokenroof.errors import InputError
-from tokenroof.units import format_seconds, format_si
+from tokenroof.cost.parallelism import Sharding
 
 
 def check_endurance(deployment: Deployment, lifetime_years: float) -> None:

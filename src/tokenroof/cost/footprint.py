@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+from tokenroof.architectures.attention_patterns import FULL, Reach
 from tokenroof.architectures.blocks import Attention, Block, Experts, FastWeights, Recurrent
 from tokenroof.architectures.dtypes import Dtype
 from tokenroof.architectures.model import Model
-from tokenroof.architectures.reach import FULL, Reach
-from tokenroof.arrays import Values
-from tokenroof.cost.sharding import Sharding
+from tokenroof.base.arrays import Values
+from tokenroof.cost.parallelism import Sharding
 
 
 @dataclass(frozen=True, slots=True)

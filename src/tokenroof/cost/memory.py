@@ -9,11 +9,11 @@ import numpy as np
 
 from tokenroof.architectures.blocks import Attention, Experts
 from tokenroof.architectures.model import Model
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.footprint import Footprint, stage_footprints
 from tokenroof.cost.placement import Placement, homes, place, room_for
-from tokenroof.cost.readings import readings
+from tokenroof.cost.read_costs import readings
 from tokenroof.devices.device import Holding, Tier
 
 # Reserves are measured on 80 GB GPUs. A stack for a small on-chip memory cannot be as lavish, so they are

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenroof.architectures.attention_patterns import Reach
 from tokenroof.architectures.dtypes import Arithmetic
-from tokenroof.architectures.reach import Reach
-from tokenroof.arrays import Values, total
+from tokenroof.base.arrays import Values, total
 from tokenroof.cost.counts import ANY_PREFILL, EVENLY_TOUCHED, Counts
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.efficiency import Efficiency
 from tokenroof.cost.operators import Operator
 from tokenroof.cost.power import clock_share, read_power
 from tokenroof.cost.program import Task
-from tokenroof.cost.readings import Reading, reading_from
+from tokenroof.cost.read_costs import Reading, reading_from
 from tokenroof.devices.device import Holding, Tier
 
 _HALVINGS: Mapping[Arithmetic, int] = {"fp32": 0, "bf16": 0, "fp8": 1, "int8": 1, "fp4": 2}

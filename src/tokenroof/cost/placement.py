@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
+from tokenroof.base.errors import InputError
 from tokenroof.devices.device import Device, Holding, Tier
-from tokenroof.errors import InputError
 
 # Bytes by class and then by tier.
 Placement = Mapping[Holding, Mapping[Tier, Values]]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.cost.deployment import Deployment
 from tokenroof.devices.device import HBM_JOULES_PER_BYTE, Device, Tier
 

@@ -8,7 +8,7 @@ from tokenroof.architectures.dtypes import Dtype
 from tokenroof.architectures.model import Model
 from tokenroof.cost.collectives import Collective, Network
 from tokenroof.cost.operators import Operator
-from tokenroof.cost.sharding import Sharding
+from tokenroof.cost.parallelism import Sharding
 from tokenroof.cost.shards import Shard
 from tokenroof.devices.device import Device
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.arrays import Values, total
-from tokenroof.cost.decoding import Pass
+from tokenroof.base.arrays import Values, total
+from tokenroof.cost.decode_methods import Pass
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.operators import Operator
 from tokenroof.cost.power import draw
-from tokenroof.cost.pricing import StepCost, price_step
-from tokenroof.cost.readings import Reading
+from tokenroof.cost.read_costs import Reading
 from tokenroof.cost.step import Batch
+from tokenroof.cost.step_cost import StepCost, price_step
 from tokenroof.devices.device import Holding
 
 

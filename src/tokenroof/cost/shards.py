@@ -31,7 +31,7 @@ from tokenroof.cost.counts import (
 from tokenroof.cost.efficiency import Kernel
 from tokenroof.cost.footprint import state_bytes, weight_bytes
 from tokenroof.cost.operators import TILE_ROWS, Operator, Part, Term, elementwise, padded
-from tokenroof.cost.sharding import Sharding
+from tokenroof.cost.parallelism import Sharding
 
 # Decay, update and read out: a multiply and an add each.
 _FLOPS_PER_STATE_ELEMENT = 6

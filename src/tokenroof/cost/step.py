@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenroof.architectures.reach import Reach
-from tokenroof.arrays import Values
+from tokenroof.architectures.attention_patterns import Reach
+from tokenroof.base.arrays import Values
 
 
 class Attended(NamedTuple):

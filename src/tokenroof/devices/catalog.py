@@ -4,7 +4,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from tokenroof.files import confined_to, read_toml
+from tokenroof.base.files import confined_to, read_toml
 
 DATA = Path(__file__).parent / "data"
 _BRANDS = re.compile(r"^(nvidia|geforce|amd|instinct|google|intel|habana|aws|apple)+")

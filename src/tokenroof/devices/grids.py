@@ -2,9 +2,9 @@
 
 from functools import cache
 
+from tokenroof.base.errors import InputError, unknown_name
+from tokenroof.base.files import confined_to, read_toml
 from tokenroof.devices.catalog import DATA
-from tokenroof.errors import InputError, unknown_name
-from tokenroof.files import confined_to, read_toml
 
 
 def grid_intensity(region: str) -> float:

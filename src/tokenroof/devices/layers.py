@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tokenroof.base.errors import InputError, unknown_name
+from tokenroof.base.files import read_toml
 from tokenroof.devices.schema import HardwareKeys, PriceKeys, read_keys
-from tokenroof.errors import InputError, unknown_name
-from tokenroof.files import read_toml
 
 Figures = dict[str, Any]  # values in base units, by dotted path
 

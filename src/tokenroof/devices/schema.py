@@ -7,9 +7,8 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from tokenroof.devices.device import Holding, Topology
-from tokenroof.errors import InputError, unknown_name
-from tokenroof.units import (
+from tokenroof.base.errors import InputError, unknown_name
+from tokenroof.base.units import (
     parse_amount,
     parse_between,
     parse_count_between,
@@ -17,6 +16,7 @@ from tokenroof.units import (
     parse_share,
     parse_switch,
 )
+from tokenroof.devices.device import Holding, Topology
 
 LONGEST_LATENCY_S = 1.0
 LARGEST_DOMAIN = 10_000_000

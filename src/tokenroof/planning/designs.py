@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tokenroof.cost.power import idle_watts
-from tokenroof.option_groups import PlanOptions
-from tokenroof.options import MOST_REPLICAS
-from tokenroof.planning.question import Question
-from tokenroof.planning.shapes import Carrying, Shape
-from tokenroof.scenario import Scenario
+from tokenroof.planning.goal import Question
+from tokenroof.planning.replica_configs import Carrying, Shape
+from tokenroof.scenario.options.traffic import PlanOptions
+from tokenroof.scenario.parsers import MOST_REPLICAS
+from tokenroof.scenario.scenario import Scenario
 
 Counts = tuple[int, ...]  # replicas, by group
 

@@ -6,11 +6,11 @@ from itertools import repeat
 
 import numpy as np
 
-from tokenroof.arrays import record_lows, thinned
+from tokenroof.base.arrays import record_lows, thinned
 from tokenroof.cost.power import idle_watts
-from tokenroof.planning.answers import FrontierPoint
-from tokenroof.planning.question import Question
-from tokenroof.planning.shapes import Shape
+from tokenroof.planning.goal import Question
+from tokenroof.planning.replica_configs import Shape
+from tokenroof.planning.result import FrontierPoint
 
 _MOST_POINTS = 24
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenroof.options import MOST_REPLICAS
 from tokenroof.planning.designs import Design, Group
-from tokenroof.planning.question import Question
-from tokenroof.planning.shapes import batch_limits
-from tokenroof.planning.sizing import Order, largest, score
+from tokenroof.planning.goal import Question
+from tokenroof.planning.replica_configs import batch_limits
+from tokenroof.planning.replica_counts import Order, largest, score
 from tokenroof.planning.trials import Bench, Trial
+from tokenroof.scenario.parsers import MOST_REPLICAS
 
 _TRIED = 3  # of each kind of promise
 _LIGHT_LOAD = 0.3  # of what a replica could carry

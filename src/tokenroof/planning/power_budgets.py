@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tokenroof.arrays import Values
-from tokenroof.errors import InputError
-from tokenroof.planning.question import Question
-from tokenroof.planning.sizing import largest
+from tokenroof.base.arrays import Values
+from tokenroof.base.errors import InputError
+from tokenroof.planning.goal import Question
+from tokenroof.planning.replica_counts import largest
 from tokenroof.planning.trials import Bench, Trial
-from tokenroof.serving.outcomes import device_watts
 from tokenroof.serving.overload import verdict_of
 from tokenroof.serving.request_times import Times
+from tokenroof.serving.result import device_watts
 
 # Shares of the budget above which low-priority replicas are capped, and then all of them.
 _CAP_LOW_ABOVE, _CAP_ALL_ABOVE = 0.8, 0.89

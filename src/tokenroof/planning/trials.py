@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.planning.designs import Counts, Design, Footing
-from tokenroof.planning.question import MOST_REQUESTS, Question
+from tokenroof.planning.goal import MOST_REQUESTS, Question
 from tokenroof.serving.fleets import router_of, scaled_down
-from tokenroof.serving.outcomes import device_watts
 from tokenroof.serving.overload import verdict_of
 from tokenroof.serving.pools import Pool, pools_of
 from tokenroof.serving.request_times import Times, pool_numbers
-from tokenroof.serving.running import Run, run
+from tokenroof.serving.result import device_watts
+from tokenroof.serving.run import Run, run
 from tokenroof.serving.windows import Window, steady_window, whole_run
 
 # A larger fleet is judged by a cell of it with the same load on each replica. Small fleets even out

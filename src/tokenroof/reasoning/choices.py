@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.arrays import Values
-from tokenroof.deploying import Library
-from tokenroof.errors import InputError
-from tokenroof.reasoning.counting import tally_of
+from tokenroof.base.arrays import Values
+from tokenroof.base.errors import InputError
+from tokenroof.deploy.library import Library
 from tokenroof.reasoning.estimators import majority_votes, pass_at_k
-from tokenroof.reasoning.running import DoesNotFitError, Replica
+from tokenroof.reasoning.flop_counts import tally_of
+from tokenroof.reasoning.hardware_costs import DoesNotFitError, Replica
 from tokenroof.reasoning.samples import Samples
 from tokenroof.reasoning.strategies import sampled
-from tokenroof.scenario import Scenario
+from tokenroof.scenario.scenario import Scenario
 
 MOST_SAMPLES_TAKEN = 32  # unless `samples` says otherwise; Kinetics stops there too
 _SHORTEST_CAP = 1024

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.reasoning.samples import Samples, Whole
 
 LEAST_GAIN = 0.005

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.arrays import Values
-from tokenroof.option_groups.reasoning import MOST_BUDGETS
+from tokenroof.base.arrays import Values
 from tokenroof.reasoning.choices import Choice, Menu, is_allowed
 from tokenroof.reasoning.estimators import intervals, resampled
-from tokenroof.scenario import Scenario
+from tokenroof.scenario.options.reason import MOST_BUDGETS
+from tokenroof.scenario.scenario import Scenario
 
 _GRID = (1, 1.5, 2, 3, 5, 7)  # in each decade
 _DIGITS = 12  # accuracies that agree to these are a tie, which the cheaper wins

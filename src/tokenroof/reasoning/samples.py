@@ -10,12 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tokenroof.architectures import catalog
-from tokenroof.arrays import Values
-from tokenroof.errors import InputError, unknown_name
-from tokenroof.options import MOST_TOKENS
-from tokenroof.scenario import beside
-from tokenroof.tables import Table, read_table, table_of, unused_columns
-from tokenroof.tables.table import as_text
+from tokenroof.base.arrays import Values
+from tokenroof.base.errors import InputError, unknown_name
+from tokenroof.base.tables.headers import unused_columns
+from tokenroof.base.tables.reader import read_table, table_of
+from tokenroof.base.tables.table import Table, as_text
+from tokenroof.scenario.parsers import MOST_TOKENS
+from tokenroof.scenario.scenario import beside
 
 MOST_SAMPLES = 1_000_000
 MOST_PROBLEMS = 20_000

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.arrays import Values
-from tokenroof.errors import InputError
-from tokenroof.option_groups.reasoning import MOST_STAGES
-from tokenroof.options import spelt
-from tokenroof.scenario import Scenario, refuse_without
+from tokenroof.base.arrays import Values
+from tokenroof.base.errors import InputError
+from tokenroof.scenario.options.reason import MOST_STAGES
+from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.scenario import Scenario, refuse_without
 
 # Options that mean nothing without another.
 _NEEDS = {

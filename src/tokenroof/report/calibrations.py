@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from tokenroof.calibration.calibrating import Calibration, Point
-from tokenroof.profiles import FACTORS
+from tokenroof.calibration.calibration import Calibration, Point
+from tokenroof.deploy.profiles import FACTORS
 from tokenroof.report.layout import BLANK, Lines, Rows, labelled, prose, table, warnings
 from tokenroof.report.numbers import counted, number
 from tokenroof.report.scores import scored, short_names

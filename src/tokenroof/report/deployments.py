@@ -4,13 +4,12 @@ import shlex
 from collections.abc import Sequence
 from typing import Protocol
 
-from tokenroof.memory_use import MemoryUse, TierUse
-from tokenroof.options import spelt
+from tokenroof.base.units import format_bytes
+from tokenroof.deploy.remedies import Remedy
+from tokenroof.deploy.summary import MemoryUse, ReplicaSettings, Settings, TierUse
 from tokenroof.report.layout import Lines, labelled, table
 from tokenroof.report.numbers import UNKNOWN, counted, number, share
-from tokenroof.settings import ReplicaSettings, Settings
-from tokenroof.steady.remedies import Remedy
-from tokenroof.units import format_bytes
+from tokenroof.scenario.parsers import spelt
 
 NO_REMEDY = "no change of one or two options makes it fit; try a smaller model or a shorter context"
 

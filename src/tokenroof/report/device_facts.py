@@ -1,9 +1,9 @@
 """The reports of `hardware`."""
 
+from tokenroof.deploy.device_facts import DeviceCatalog, DeviceFacts
 from tokenroof.report import device_wording as wording
 from tokenroof.report.layout import BLANK, Lines, heading, labelled, prose, table, warnings
 from tokenroof.report.text_rooflines import roofline_lines
-from tokenroof.steady.describing_devices import DeviceCatalog, DeviceFacts
 
 _PRINCIPLE_INDENT = 26
 

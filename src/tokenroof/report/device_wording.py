@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tokenroof.base.units import format_bytes, format_seconds, format_si
+from tokenroof.deploy.device_facts import DeviceCatalog, DeviceFacts, FabricFacts, TierFacts
 from tokenroof.report.layout import Rows
 from tokenroof.report.numbers import UNKNOWN, counted, dollars, duration, number, share
-from tokenroof.steady.describing_devices import DeviceCatalog, DeviceFacts, FabricFacts, TierFacts
-from tokenroof.units import format_bytes, format_seconds, format_si
 
 CATALOG_NOTE = (
     "Memory is the fastest tier, compute is dense bf16, the ridge is in FLOPs a byte, and prices are "

@@ -13,7 +13,7 @@ from tokenroof.report.deployments import (
 from tokenroof.report.layout import BLANK, INDENT, Lines, labelled, prose, warnings
 from tokenroof.report.numbers import UNKNOWN, counted, dollars, duration, energy, number, share
 from tokenroof.report.steps import operator_lines, step_lines
-from tokenroof.steady.estimating import Estimate
+from tokenroof.steady.estimate import Estimate
 
 _LOADS = {"closed": "{} in flight", "static": "one batch of {}", "offline": "an endless queue, {} at a time"}
 LIMITS = {

@@ -1,10 +1,10 @@
 """The report of `fit`."""
 
+from tokenroof.base.units import format_bytes
 from tokenroof.report.deployments import memory_lines, remedy_lines, settings_lines, subject
 from tokenroof.report.layout import BLANK, Lines, labelled, prose, table, warnings
 from tokenroof.report.numbers import counted
-from tokenroof.steady.fitting import Fit
-from tokenroof.units import format_bytes
+from tokenroof.steady.fit import Fit
 
 
 def lines(fit: Fit, width: int) -> Lines:

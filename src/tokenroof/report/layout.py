@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from tokenroof.report.printing import printable
+from tokenroof.report.console import printable
 
 Lines = Iterator[Text]
 Rows = list[tuple[str, ...]]  # of a table, header first

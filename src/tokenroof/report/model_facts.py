@@ -1,9 +1,9 @@
 """The reports of `models`."""
 
+from tokenroof.base.units import format_bytes
+from tokenroof.deploy.model_facts import ModelCatalog, ModelFacts
 from tokenroof.report.layout import BLANK, Lines, Rows, labelled, prose, table, warnings
 from tokenroof.report.numbers import UNKNOWN, counted, parameter_count
-from tokenroof.steady.describing_models import ModelCatalog, ModelFacts
-from tokenroof.units import format_bytes
 
 OTHER_MODELS = "A hub id, a config.json or a checkpoint folder also names a model."
 

@@ -6,11 +6,11 @@ from itertools import groupby
 from IPython.display import publish_display_data
 from plotly.graph_objects import Figure  # type: ignore[import-untyped]
 
+from tokenroof.base.results import Result
 from tokenroof.report import markup
 from tokenroof.report.views import view_of
 from tokenroof.report.views.charts import CONTROLS
 from tokenroof.report.views.parts import Chart
-from tokenroof.results import Result
 
 
 def display_result(result: Result) -> None:

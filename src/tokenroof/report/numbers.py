@@ -2,7 +2,7 @@
 
 import math
 
-from tokenroof.units import format_seconds
+from tokenroof.base.units import format_seconds
 
 UNKNOWN = "unknown"
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from tokenroof.deploying import Library
-from tokenroof.results import Result, origin_of
-from tokenroof.scenario import Scenario
+from tokenroof.base.results import Result, origin_of
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import Scenario
 
 
 @dataclass(frozen=True)

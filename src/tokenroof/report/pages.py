@@ -7,7 +7,7 @@ from pathlib import Path
 
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
-from tokenroof.files import replacing
+from tokenroof.base.files import replacing
 from tokenroof.report import markup
 from tokenroof.report.views.charts import CONTROLS
 from tokenroof.report.views.parts import Chart, Section, Table, View

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tokenroof.arrays import thinned
-from tokenroof.planning.answers import FrontierPoint, Plan, PlannedPool, Plans
+from tokenroof.base.arrays import thinned
 from tokenroof.planning.power_budgets import PowerBudget
+from tokenroof.planning.result import FrontierPoint, Plan, PlannedPool, Plans
 from tokenroof.report.deployments import decoding_parts, hardware_of, several_tiers, sharding_parts
 from tokenroof.report.layout import BLANK, Lines, heading, labelled, prose, table, warnings
 from tokenroof.report.numbers import counted, dollars, duration, number, share

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Timer
 
-from tokenroof.workers import Advance
+from tokenroof.base.workers import Advance
 
 _PATIENCE_S = 1.0
 

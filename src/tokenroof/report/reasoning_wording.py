@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from tokenroof.reasoning.answers import Reasoning
-from tokenroof.reasoning.comparing import StrategyCost
+from tokenroof.base.units import format_bytes, format_seconds, format_si
+from tokenroof.reasoning.comparison import StrategyCost
+from tokenroof.reasoning.result import Reasoning
 from tokenroof.report.numbers import UNKNOWN, counted, dollars, number, share
-from tokenroof.units import format_bytes, format_seconds, format_si
 
 Rows = list[list[str]]
 

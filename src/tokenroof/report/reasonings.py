@@ -1,6 +1,6 @@
 """The report of `reason`: strategies side by side, and the accuracy that each budget buys."""
 
-from tokenroof.reasoning.answers import Reasoning
+from tokenroof.reasoning.result import Reasoning
 from tokenroof.report import reasoning_wording as wording
 from tokenroof.report.layout import BLANK, Lines, labelled, prose, table, warnings
 from tokenroof.report.numbers import number

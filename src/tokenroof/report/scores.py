@@ -2,8 +2,8 @@
 
 from pathlib import PurePath
 
-from tokenroof.calibration.scoring import Errors
-from tokenroof.calibration.validating import Scores, Validation
+from tokenroof.calibration.scores import Errors
+from tokenroof.calibration.validation import Scores, Validation
 from tokenroof.report.layout import Rows
 
 TITLES = {"speed": "Speed", "ttft": "TTFT", "power": "Power", "energy": "Energy"}

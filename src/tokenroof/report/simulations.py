@@ -13,7 +13,7 @@ from tokenroof.report.deployments import (
 )
 from tokenroof.report.layout import BLANK, Lines, Rows, labelled, prose, sparkline, table, warnings
 from tokenroof.report.numbers import UNKNOWN, counted, dollars, duration, energy, number, share
-from tokenroof.serving.outcomes import OverTime, Simulation
+from tokenroof.serving.result import OverTime, Simulation
 
 _SPARKLINE_WIDTH = 25
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from tokenroof.base.units import format_bytes, format_si
 from tokenroof.report.layout import BLANK, Lines, labelled, prose, table
 from tokenroof.report.numbers import counted, duration, share
-from tokenroof.steady.explaining import StepTime
-from tokenroof.units import format_bytes, format_si
+from tokenroof.steady.step_times import StepTime
 
 
 def step_lines(steps: Sequence[StepTime]) -> Lines:

@@ -6,13 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from tokenroof.options import is_override
+from tokenroof.base.results import Result
 from tokenroof.report.layout import BLANK, Lines, Rows, heading, labelled, prose, table, warnings
 from tokenroof.report.numbers import counted, number
-from tokenroof.results import Result
-from tokenroof.scenario import ALIASES
+from tokenroof.scenario.parsers import is_override
+from tokenroof.scenario.scenario import ALIASES
 from tokenroof.steady.point_columns import COLUMNS
-from tokenroof.steady.sweeping import Sweep
+from tokenroof.steady.sweep import Sweep
 
 MOST_ROWS = 40
 _MOST_NOTES = 5

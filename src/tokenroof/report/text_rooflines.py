@@ -5,10 +5,10 @@ from itertools import cycle
 
 from rich.text import Text
 
+from tokenroof.base.units import format_si
+from tokenroof.deploy.device_facts import DeviceFacts
 from tokenroof.report.device_wording import roofs
 from tokenroof.report.layout import Lines, heading, prose
-from tokenroof.steady.describing_devices import DeviceFacts
-from tokenroof.units import format_si
 
 _ROWS, _MOST_COLUMNS, _GUTTER = 9, 60, 13
 _MARKS = "*+ox#%"

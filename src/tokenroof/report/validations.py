@@ -1,6 +1,6 @@
 """The report of `validate`."""
 
-from tokenroof.calibration.validating import Validation
+from tokenroof.calibration.validation import Validation
 from tokenroof.report.layout import BLANK, Lines, labelled, prose, table, warnings
 from tokenroof.report.numbers import counted
 from tokenroof.report.scores import LEGEND, group_tables, headline, overall_rows

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from itertools import starmap
 
-from tokenroof.codesign.answers import BreakEven, Design, Need, Sensitivity, WhatIf
-from tokenroof.options import spelt
+from tokenroof.codesign.result import BreakEven, Design, Need, Sensitivity, WhatIf
 from tokenroof.report.deployments import lengths_text, sharding_parts
 from tokenroof.report.estimates import waiting_requests
 from tokenroof.report.layout import Rows
 from tokenroof.report.limit_names import limit_name
 from tokenroof.report.numbers import counted, dollars, duration, number
-from tokenroof.steady.estimating import Estimate
+from tokenroof.scenario.parsers import spelt
+from tokenroof.steady.estimate import Estimate
 
 RESOURCE_NAMES = {
     "compute": "FLOP/s",

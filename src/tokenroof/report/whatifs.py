@@ -1,6 +1,6 @@
 """The report of `whatif`."""
 
-from tokenroof.codesign.answers import WhatIf
+from tokenroof.codesign.result import WhatIf
 from tokenroof.report import whatif_wording as wording
 from tokenroof.report.deployments import remedy_lines, tier_texts
 from tokenroof.report.layout import BLANK, Lines, labelled, prose, table, warnings

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokenroof.files import replacing
-from tokenroof.serving.outcomes import OverTime, Simulation
+from tokenroof.base.files import replacing
 from tokenroof.serving.request_times import Times
-from tokenroof.serving.running import Run
+from tokenroof.serving.result import OverTime, Simulation
+from tokenroof.serving.run import Run
 
 if TYPE_CHECKING:
     import polars as pl

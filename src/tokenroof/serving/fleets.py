@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 
-from tokenroof.errors import InputError
-from tokenroof.scenario import Scenario
+from tokenroof.base.errors import InputError
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.serving.core.routers import ROUTERS, Request, Router
 from tokenroof.serving.pools import Pool
-from tokenroof.serving.routers import ROUTERS, Request, Router
 
 
 def router_of(scenario: Scenario, pools: Sequence[Pool], block_tokens: int) -> Router:

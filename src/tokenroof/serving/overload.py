@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.serving.request_times import Times, served_by_pool
-from tokenroof.serving.running import Run
+from tokenroof.serving.run import Run
 from tokenroof.serving.windows import cache_warmup_share, steady_window
 
 # A wait of a few prompts' prefill is part of serving, and no backlog.

@@ -7,34 +7,29 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenroof.architectures.model import Model
+from tokenroof.base.errors import InputError, unknown_name
+from tokenroof.base.units import format_bytes
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.economics import Site
 from tokenroof.cost.footprint import Footprint
 from tokenroof.cost.memory import MemoryBudget, memory_budget
 from tokenroof.cost.placement import has_spilled
-from tokenroof.cost.readings import readings
+from tokenroof.cost.read_costs import readings
 from tokenroof.cost.step import Batch
-from tokenroof.cost.tabulation import TICKS_PER_S, StepTable, tabulate
-from tokenroof.deploying import (
-    Candidate,
-    Library,
-    candidates,
-    deployment_of,
-    first_where,
-    site_of,
-    smallest_for,
-)
+from tokenroof.cost.step_table import TICKS_PER_S, StepTable, tabulate
+from tokenroof.deploy.candidates import Candidate, candidates, first_where, smallest_for
+from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.library import Library
+from tokenroof.deploy.sites import site_of
 from tokenroof.devices.device import Device, Tier
-from tokenroof.devices.scaling import share_of
-from tokenroof.devices.technologies.applying import tier_added_by
-from tokenroof.errors import InputError, unknown_name
-from tokenroof.option_groups import DeploymentOptions
-from tokenroof.options import is_override, spelt
-from tokenroof.scenario import Scenario, option_name
-from tokenroof.serving.batching import Policy
-from tokenroof.serving.kv_store import KvStore, PrefixBlocks
-from tokenroof.serving.tiering import tiering_of
-from tokenroof.units import format_bytes
+from tokenroof.devices.scaled_copies import share_of
+from tokenroof.devices.technologies.registry import tier_added_by
+from tokenroof.scenario.options.replica import DeploymentOptions
+from tokenroof.scenario.parsers import is_override, spelt
+from tokenroof.scenario.scenario import Scenario, option_name
+from tokenroof.serving.core.kv_cache import KvStore, PrefixBlocks
+from tokenroof.serving.core.running_batch import Policy
+from tokenroof.serving.tier_layout import tiering_of
 from tokenroof.workloads.requests import Requests
 
 # Tables have an entry for each context length and each count of tokens in a step.

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.arrays import Values
-from tokenroof.cost.tabulation import TICKS_PER_S
-from tokenroof.serving.running import Run
+from tokenroof.base.arrays import Values
+from tokenroof.cost.step_table import TICKS_PER_S
+from tokenroof.serving.run import Run
 
 
 class Times(NamedTuple):

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenroof.assumptions import (
+from tokenroof.deploy.library import Library
+from tokenroof.deploy.warnings import (
     OVERSTATED_CAPACITY,
     past_context,
     price_warnings,
     round_warnings,
     speed_warnings,
 )
-from tokenroof.deploying import Library
 from tokenroof.serving.overload import Verdict
 from tokenroof.serving.pools import LONGEST_CONTEXT, context_limit
 from tokenroof.serving.request_times import Times
-from tokenroof.serving.running import Run, longest_context
+from tokenroof.serving.run import Run, longest_context
 from tokenroof.serving.traffic import runs_until_steady
 from tokenroof.serving.windows import Window
 

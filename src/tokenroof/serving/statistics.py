@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 
 _QUANTILES = (0.5, 0.9, 0.99)
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tokenroof.deploying import Library
-from tokenroof.scenario import Scenario
+from tokenroof.deploy.library import Library
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.serving.core.routers import Router
 from tokenroof.serving.fleets import router_of, scaled_down
 from tokenroof.serving.overload import Verdict, verdict_of
 from tokenroof.serving.pools import pools_of
 from tokenroof.serving.request_times import Times
-from tokenroof.serving.routers import Router
-from tokenroof.serving.running import Run, run
+from tokenroof.serving.run import Run, run
 from tokenroof.serving.traffic import requests_of, shape_of, share_of_traffic
 from tokenroof.serving.windows import Window, steady_window
 from tokenroof.workloads.requests import SPAN_LIMIT_S

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tokenroof.errors import InputError
-from tokenroof.options import CACHED_PAST_PROMPT, IMAGES_PAST_PROMPT, MOST_REQUESTS, spelt
-from tokenroof.scenario import Scenario
-from tokenroof.workloads import shaping
+from tokenroof.base.errors import InputError
+from tokenroof.scenario.parsers import CACHED_PAST_PROMPT, IMAGES_PAST_PROMPT, MOST_REQUESTS, spelt
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.workloads import transforms
 from tokenroof.workloads.presets import PRESETS, REQUESTS_PER_CLIENT
 from tokenroof.workloads.requests import Requests
 from tokenroof.workloads.synthetic import generate
@@ -101,13 +101,13 @@ def _read(scenario: Scenario, path: Path) -> Requests:
 
 def _shaped(scenario: Scenario, requests: Requests) -> Requests:
     if scenario.start_s is not None or scenario.end_s is not None:
-        requests = shaping.window(requests, scenario.start_s, scenario.end_s)
+        requests = transforms.window(requests, scenario.start_s, scenario.end_s)
     if scenario.requests:
-        requests = shaping.first(requests, scenario.requests)
+        requests = transforms.first(requests, scenario.requests)
     if scenario.concurrency:
         return replace(requests, arrival_s=None)
     if scenario.rate:
-        return shaping.at_rate(requests, scenario.rate, scenario.burstiness, scenario.seed)
+        return transforms.at_rate(requests, scenario.rate, scenario.burstiness, scenario.seed)
     if requests.arrival_s is None:
         raise InputError(f"{scenario.trace} has lengths but no arrival times; add --rate or --concurrency.")
-    return shaping.scaled(requests, scenario.rate_scale) if scenario.rate_scale else requests
+    return transforms.scaled(requests, scenario.rate_scale) if scenario.rate_scale else requests

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.serving.request_times import Times, served_by_pool
-from tokenroof.serving.running import Run
+from tokenroof.serving.run import Run
 from tokenroof.serving.statistics import means_over_time
 
 _BINS = 64

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.cost.memory import MemoryBudget
-from tokenroof.scenario import Scenario
-from tokenroof.steady.figures import BOTTLENECKS
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.steady.metrics import BOTTLENECKS
 from tokenroof.steady.modes import Lengths, Run, steady_rate
 
 # Where requests queue behind a limit, it is the bottleneck if doubling it serves this much more.

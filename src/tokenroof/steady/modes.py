@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.cost.counts import busiest_share, expected_maximum
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.cost.placement import Placement
-from tokenroof.cost.readings import Reading, readings
+from tokenroof.cost.read_costs import Reading, readings
 from tokenroof.cost.rounds import Load, Spent, price_round
 from tokenroof.cost.step import Batch
 from tokenroof.devices.device import Holding

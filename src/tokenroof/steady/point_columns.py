@@ -4,16 +4,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 
-from tokenroof.option_groups import (
-    ClusterOptions,
-    DeploymentOptions,
-    LengthOptions,
-    PriceOptions,
-    RunOptions,
-    TrafficOptions,
-)
-from tokenroof.options import is_override, written
-from tokenroof.scenario import ALIASES, Scenario
+from tokenroof.scenario.options.replica import DeploymentOptions, LengthOptions, PriceOptions, RunOptions
+from tokenroof.scenario.options.traffic import ClusterOptions, TrafficOptions
+from tokenroof.scenario.parsers import is_override, written
+from tokenroof.scenario.scenario import ALIASES, Scenario
 
 # What a measurement can depend on, and then what else an estimate can.
 SETUP_COLUMNS = tuple(

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tokenroof.errors import InputError
-from tokenroof.options import is_override, spelt, with_overrides_apart, written
-from tokenroof.scenario import PATH_OPTIONS, Scenario, beside, is_in_dollars, option_name
-from tokenroof.steady.answering import Points, Rows
+from tokenroof.base.errors import InputError
+from tokenroof.base.tables.headers import unused_columns
+from tokenroof.base.tables.reader import read_table, table_of
+from tokenroof.base.tables.table import Table, as_text
+from tokenroof.base.units import DOLLAR_SIGN
+from tokenroof.scenario.parsers import is_override, spelt, with_overrides_apart, written
+from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario, beside, is_in_dollars, option_name
+from tokenroof.steady.estimator import Points, Rows
 from tokenroof.steady.point_columns import COLUMNS, column_hints, override_path, spellings
-from tokenroof.tables import Table, read_table, table_of, unused_columns
-from tokenroof.tables.table import as_text
-from tokenroof.units import DOLLAR_SIGN
 from tokenroof.workloads.presets import PRESETS
 
 MOST_POINTS = 20_000_000

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from tokenroof.arrays import Values
-from tokenroof.steady.answering import Answered, Rows, Unanswered
-from tokenroof.steady.figures import BOTTLENECKS, FIGURES
+from tokenroof.base.arrays import Values
+from tokenroof.steady.estimator import Answered, Rows, Unanswered
+from tokenroof.steady.metrics import BOTTLENECKS, FIGURES
 
 _UNKNOWN_COUNT = -1
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenroof.api.paths import File
 from tokenroof.api.questions import question_for, save_if_asked
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 DEFAULT_PORT = 8765  # not 8000, where vLLM listens
 
@@ -29,12 +29,12 @@ def ui(
     `estimate` that are given. `ready` is told the address, in place of printing it.
     """
     try:
-        from tokenroof.web import hosting, routes
+        from tokenroof.web import routes, server
     except ModuleNotFoundError as error:
         raise InputError(f"ui needs {error.name}; install tokenroof with its extra: '.[web]'.") from None
 
     opening = question_for("estimate", {"model": model, **options}, scenario)
     app = routes.explorer(opening)
-    with hosting.listener_on(port) as listener:
+    with server.listener_on(port) as listener:
         save_if_asked(opening, save)
-        hosting.serve(app, listener, ready)
+        server.serve(app, listener, ready)

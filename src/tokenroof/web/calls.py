@@ -12,20 +12,20 @@ import tomli_w
 
 from tokenroof import api
 from tokenroof.api.questions import OPTIONS, question_for
-from tokenroof.deploying import Library
-from tokenroof.errors import InputError
-from tokenroof.files import confined_to, read_bytes
-from tokenroof.option_groups import FleetOptions
-from tokenroof.options import listed, spelt
+from tokenroof.base.errors import InputError
+from tokenroof.base.files import confined_to, read_bytes
+from tokenroof.base.workers import Advance
+from tokenroof.deploy.library import Library
 from tokenroof.report.views import view_of
 from tokenroof.report.views.parts import Action
-from tokenroof.scenario import PATH_OPTIONS, Scenario, option_name
-from tokenroof.steady.estimating import Estimate
+from tokenroof.scenario.options.traffic import FleetOptions
+from tokenroof.scenario.parsers import listed, spelt
+from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario, option_name
+from tokenroof.steady.estimate import Estimate
 from tokenroof.web.effective_options import comparable
 from tokenroof.web.folder import Folder
 from tokenroof.web.limits import MOST_UPLOAD_BYTES
 from tokenroof.web.uploads import Uploads
-from tokenroof.workers import Advance
 
 FlagValue = str | bool | list[str]
 

@@ -4,14 +4,15 @@ import math
 from typing import Any
 
 from tokenroof.api.questions import OPTIONS
-from tokenroof.cost.decoding import Diffusion, Speculation
-from tokenroof.deploying import deployment_of, site_of
-from tokenroof.options import written
+from tokenroof.base.units import format_bytes, format_si
+from tokenroof.cost.decode_methods import Diffusion, Speculation
+from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.sites import site_of
 from tokenroof.report.limit_names import limit_name
 from tokenroof.report.numbers import UNKNOWN, dollars, number
 from tokenroof.report.origins import call_behind
-from tokenroof.steady.estimating import Estimate
-from tokenroof.units import format_bytes, format_si
+from tokenroof.scenario.parsers import written
+from tokenroof.steady.estimate import Estimate
 
 
 def comparable(estimate: Estimate) -> dict[str, Any]:

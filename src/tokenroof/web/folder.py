@@ -5,9 +5,9 @@ from itertools import count
 from pathlib import PurePath
 from typing import NamedTuple
 
-from tokenroof.architectures.loading import SIDECAR
-from tokenroof.errors import InputError
-from tokenroof.files import SETTINGS_LIMIT_BYTES
+from tokenroof.architectures.loader import SIDECAR
+from tokenroof.base.errors import InputError
+from tokenroof.base.files import SETTINGS_LIMIT_BYTES
 
 _HARDWARE, _CONFIG = ".toml", ".json"
 

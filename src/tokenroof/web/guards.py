@@ -8,7 +8,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tokenroof.report.printing import printable
+from tokenroof.report.console import printable
 from tokenroof.web.limits import Refusal
 
 # On any port, so that a forwarded one works. A name that an outsider points at 127.0.0.1 does not.

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from tokenroof.errors import InputError
-from tokenroof.options import spelt
-from tokenroof.scenario import Scenario
+from tokenroof.base.errors import InputError
+from tokenroof.base.units import parse_count, parse_count_between
+from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.scenario import Scenario
 from tokenroof.serving.steady_runs import MOST_STEADY_REQUESTS
 from tokenroof.serving.traffic import requests_of
-from tokenroof.units import parse_count, parse_count_between
 from tokenroof.workloads.presets import REQUESTS_PER_CLIENT
 
 MOST_OPTION_BYTES = 64_000

@@ -15,14 +15,14 @@ from starlette.exceptions import HTTPException
 
 import tokenroof
 from tokenroof import api
-from tokenroof.errors import InputError
-from tokenroof.files import confined_to
-from tokenroof.scenario import Scenario
-from tokenroof.web import describing, limits
+from tokenroof.base.errors import InputError
+from tokenroof.base.files import confined_to
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.web import limits, openapi
 from tokenroof.web.calls import Call, call_of
 from tokenroof.web.guards import SameSiteOnly, body_of, error_response
+from tokenroof.web.initial_options import opening_flags
 from tokenroof.web.jobs import Jobs
-from tokenroof.web.opening import opening_flags
 from tokenroof.web.uploads import Uploads
 
 QUICK_COMMANDS = ("estimate", "models", "hardware")
@@ -47,7 +47,7 @@ def explorer(opening: Scenario) -> FastAPI:
         docs_url=None,  # these two pages load their scripts from elsewhere
         redoc_url=None,
         lifespan=lifespan,
-        responses={"4XX": {"model": describing.Error, "description": "Bad input, or past a limit."}},
+        responses={"4XX": {"model": openapi.Error, "description": "Bad input, or past a limit."}},
         exception_handlers={InputError: _refuse, HTTPException: _refuse},
     )
     app.add_middleware(SameSiteOnly)
@@ -56,13 +56,13 @@ def explorer(opening: Scenario) -> FastAPI:
     @app.get("/api/catalog")
     def catalog() -> dict[str, Any]:
         """The names that the page offers, and the options that it opens on."""
-        return describing.catalog() | {"opening": opening_options}
+        return openapi.catalog() | {"opening": opening_options}
 
     @app.post("/api/uploads", status_code=201, openapi_extra=_RAW_BODY)
-    async def upload(request: Request, name: str = "") -> describing.Uploaded:
+    async def upload(request: Request, name: str = "") -> openapi.Uploaded:
         """Keeps the body as a file of this name: a config, a hardware file, a profile, a trace or samples."""
         content = await body_of(request, limits.MOST_UPLOAD_BYTES, "upload")
-        return describing.Uploaded(id=await run_in_threadpool(uploads.add, name, content))
+        return openapi.Uploaded(id=await run_in_threadpool(uploads.add, name, content))
 
     def start(call: Call) -> dict[str, Any]:
         limits.check_counts(call.flags)
@@ -71,11 +71,11 @@ def explorer(opening: Scenario) -> FastAPI:
         return jobs.start(call).status()
 
     for command in QUICK_COMMANDS:
-        _add_command(app, command, uploads, Call.answer, 200, describing.Answer)
+        _add_command(app, command, uploads, Call.answer, 200, openapi.Answer)
     for command in JOB_COMMANDS:
-        _add_command(app, command, uploads, start, 202, describing.JobStatus)
+        _add_command(app, command, uploads, start, 202, openapi.JobStatus)
 
-    @app.get("/api/jobs/{id}", response_model=describing.JobStatus)
+    @app.get("/api/jobs/{id}", response_model=openapi.JobStatus)
     def job(id: str, watch: str | None = None) -> Response:
         """Its progress, and at last its answer. A job whose input proved bad gives that refusal.
 
@@ -130,7 +130,7 @@ def _add_command(
         description=(inspect.getdoc(getattr(api, command)) or "").partition("\n")[0],
         status_code=status,
         response_model=response_model,
-        openapi_extra=describing.request_body(command),
+        openapi_extra=openapi.request_body(command),
     )
 
 

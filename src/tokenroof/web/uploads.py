@@ -6,7 +6,7 @@ from collections import OrderedDict
 from itertools import count
 from threading import Lock
 
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 from tokenroof.web.folder import Folder, Upload
 from tokenroof.web.limits import KEPT_UPLOAD_BYTES, KEPT_UPLOADS, LONGEST_UPLOAD_NAME, Refusal
 

@@ -6,7 +6,7 @@ import pickle
 import sys
 from threading import Thread
 
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tokenroof.errors import InputError
-from tokenroof.tables import Table
+from tokenroof.base.errors import InputError
+from tokenroof.base.tables.table import Table
 from tokenroof.workloads.formats import IDS_COLUMN
 
 BLOCK_SIZES = tuple(1 << power for power in range(17))

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokenroof.errors import InputError
-from tokenroof.tables import Table
+from tokenroof.base.errors import InputError
+from tokenroof.base.tables.table import Table
 
 
 @dataclass(frozen=True)

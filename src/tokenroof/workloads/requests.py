@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 # Sums of tokens, and times in nanoseconds, fit 64-bit integers within these.
 REQUEST_LIMIT = 20_000_000

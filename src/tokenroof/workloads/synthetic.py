@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator, SeedSequence, default_rng
 from numpy.typing import NDArray
 
-from tokenroof.errors import InputError, unknown_name
+from tokenroof.base.errors import InputError, unknown_name
 from tokenroof.workloads.presets import UNIFORM_MEAN, UNIFORM_WIDTH
 from tokenroof.workloads.requests import TOKEN_LIMIT, Requests, check_span
 

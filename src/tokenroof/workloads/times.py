@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tokenroof.errors import InputError
-from tokenroof.tables import Table
+from tokenroof.base.errors import InputError
+from tokenroof.base.tables.table import Table
 from tokenroof.workloads.formats import UNITS_BY_COLUMN
 
 MICROSECONDS_PER_UNIT = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}

@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tokenroof.errors import InputError, unknown_name
-from tokenroof.tables import Table, read_table, unused_columns
+from tokenroof.base.errors import InputError, unknown_name
+from tokenroof.base.tables.headers import unused_columns
+from tokenroof.base.tables.reader import read_table
+from tokenroof.base.tables.table import Table
 from tokenroof.workloads import blocks, formats, times
 from tokenroof.workloads.requests import SPAN_LIMIT_S, TOKEN_LIMIT, Requests
 

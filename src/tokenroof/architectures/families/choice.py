@@ -20,7 +20,7 @@ from tokenroof.architectures.families.unknown import (
 )
 from tokenroof.architectures.families.unused_keys import listed, shape_keys, unused_keys
 from tokenroof.architectures.model import Model
-from tokenroof.errors import InputError, unknown_name
+from tokenroof.base.errors import InputError, unknown_name
 
 _SAME_SIZE = 1.01
 

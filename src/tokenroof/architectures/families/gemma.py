@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tokenroof.architectures.attention_patterns import FULL
 from tokenroof.architectures.blocks import Block, Matrix
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.model import Model
@@ -10,7 +11,6 @@ from tokenroof.architectures.parts.decoder import Blocks, decoder, each
 from tokenroof.architectures.parts.feed_forward import dense_ffn, routed_experts, shared_expert
 from tokenroof.architectures.parts.traits import Traits
 from tokenroof.architectures.parts.windows import interleaved_reaches, local_layers, sliding_window
-from tokenroof.architectures.reach import FULL
 
 
 def gemma2(config: Config) -> Model:

@@ -1,12 +1,12 @@
 """Mixtral, and other families whose `intermediate_size` is the width of an expert."""
 
+from tokenroof.architectures.attention_patterns import FULL, Reach
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.parts.decoder import Blocks, decoder, each
 from tokenroof.architectures.parts.feed_forward import dense_ffn, routed_experts, shared_expert
 from tokenroof.architectures.parts.traits import Traits, fused_qkv
 from tokenroof.architectures.parts.windows import interleaved_reaches, local_layers, sliding_reaches
-from tokenroof.architectures.reach import FULL, Reach
 
 _MIXTRAL = Traits(ffn="block_sparse_moe", ffn_matrices=("w1", "w3", "w2"))
 

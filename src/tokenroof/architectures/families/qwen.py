@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tokenroof.architectures.attention_patterns import Reach
 from tokenroof.architectures.blocks import Block, Matrix
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.model import Model
@@ -11,7 +12,6 @@ from tokenroof.architectures.parts.feed_forward import routed_experts, shared_ex
 from tokenroof.architectures.parts.recurrent import gated_delta_net
 from tokenroof.architectures.parts.traits import Traits
 from tokenroof.architectures.parts.windows import sliding_reaches
-from tokenroof.architectures.reach import Reach
 
 _NEXT_PROJECTIONS = ("in_proj_qkvz", "in_proj_qkvz", "in_proj_ba", "in_proj_ba")
 _SEPARATE_PROJECTIONS = ("in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a")

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from tokenroof.architectures.attention_patterns import FULL, Reach
 from tokenroof.architectures.blocks import Attention, Indexer, Latent, Matrix
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.parts.traits import Traits
-from tokenroof.architectures.reach import FULL, Reach
 
 
 class Heads(NamedTuple):

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from tokenroof.architectures.attention_patterns import FULL, Reach
 from tokenroof.architectures.blocks import Block, Embedding, Head, Matrix
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.model import Layer, Model
 from tokenroof.architectures.parts.attention import grouped_attention
 from tokenroof.architectures.parts.feed_forward import dense_ffn
 from tokenroof.architectures.parts.traits import Traits
-from tokenroof.architectures.reach import FULL, Reach
 
 Kind = TypeVar("Kind", bound=Hashable)
 Built = TypeVar("Built")

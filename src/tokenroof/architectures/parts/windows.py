@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from tokenroof.architectures.attention_patterns import FULL, Reach
 from tokenroof.architectures.config import Config
-from tokenroof.architectures.reach import FULL, Reach
 
 _IS_LOCAL = {"full_attention": False, "sliding_attention": True, "chunked_attention": True}
 

@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tokenroof.architectures.config import standard_overrides
+from tokenroof.architectures.config_reader import read_model
 from tokenroof.architectures.model import Model
-from tokenroof.architectures.reading import read_model
 from tokenroof.architectures.tensors.checkpoint import Checkpoint
 from tokenroof.architectures.tensors.inventory import take_inventory
-from tokenroof.architectures.tensors.matching import matrices, packed_widths, pairs
+from tokenroof.architectures.tensors.matches import matrices, packed_widths, pairs
 from tokenroof.architectures.tensors.miscounts import miscount
-from tokenroof.architectures.tensors.tying import settled_fields
+from tokenroof.architectures.tensors.tied_embeddings import settled_fields
 from tokenroof.architectures.tensors.weights import with_stored_towers, with_stored_weights
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 
 def checked_model(checkpoint: Checkpoint, name: str, overrides: Mapping[str, object]) -> Model:

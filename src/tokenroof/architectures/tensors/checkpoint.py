@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from tokenroof.architectures.reading import parse_json
+from tokenroof.architectures.config_reader import parse_json
 from tokenroof.architectures.tensors.headers import Tensor, merged, read_header
-from tokenroof.errors import InputError
-from tokenroof.files import SETTINGS_LIMIT_BYTES
+from tokenroof.base.errors import InputError
+from tokenroof.base.files import SETTINGS_LIMIT_BYTES
 
 CONFIG = "config.json"
 SIDECAR = "hf_quant_config.json"

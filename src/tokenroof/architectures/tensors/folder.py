@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenroof.errors import InputError
-from tokenroof.files import exists, read_text
+from tokenroof.base.errors import InputError
+from tokenroof.base.files import exists, read_text
 
 
 @dataclass(frozen=True)

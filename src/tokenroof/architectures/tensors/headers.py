@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 _LENGTH_BYTES = 8
 _HEADER_LIMIT_BYTES = 100_000_000  # the format's own

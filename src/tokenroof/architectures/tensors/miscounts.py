@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from tokenroof.architectures.quantisation.modules import module_path
-from tokenroof.architectures.tensors.matching import VECTORS, Pair, Place
+from tokenroof.architectures.quantization.modules import module_path
+from tokenroof.architectures.tensors.matches import VECTORS, Pair, Place
 
 TOLERANCE = 0.01
 _SHOWN = 4

@@ -6,11 +6,11 @@ from dataclasses import replace
 from tokenroof.architectures.blocks import Matrix
 from tokenroof.architectures.dtypes import FP32, INT8, Dtype
 from tokenroof.architectures.model import Model
-from tokenroof.architectures.quantisation import formats
-from tokenroof.architectures.quantisation.checkpoints import commonest_format, served_in_16_bits
-from tokenroof.architectures.quantisation.layout import with_matrices
+from tokenroof.architectures.quantization import formats
+from tokenroof.architectures.quantization.checkpoints import commonest_format, served_in_16_bits
+from tokenroof.architectures.quantization.layout import with_matrices
 from tokenroof.architectures.tensors.inventory import Inventory, Module
-from tokenroof.architectures.tensors.matching import Pair, Place, matrices, parameter_range
+from tokenroof.architectures.tensors.matches import Pair, Place, matrices, parameter_range
 from tokenroof.architectures.tensors.miscounts import TOLERANCE
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
+from tokenroof.architectures.attention_patterns import Reach
 from tokenroof.architectures.blocks import Attention
 from tokenroof.architectures.model import Model
-from tokenroof.architectures.reach import Reach
 from tokenroof.architectures.transforms.fast_weights import with_fast_weights
-from tokenroof.errors import InputError
-from tokenroof.specs import Arguments, Parameter, arguments_of, name_of
-from tokenroof.units import parse_count_between, parse_share
+from tokenroof.base.errors import InputError
+from tokenroof.base.specs import Arguments, Parameter, arguments_of, name_of
+from tokenroof.base.units import parse_count_between, parse_share
 
 _COUNT = partial(parse_count_between, least=1, most=100_000_000)
 _SPAN = {"tokens": Parameter(_COUNT, None)}

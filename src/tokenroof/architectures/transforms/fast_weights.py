@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tokenroof.architectures.blocks import Attention, FastWeights, FeedForward, Matrix
 from tokenroof.architectures.model import Layer, Model
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 _TRAINED_SHARE = 0.25
 _WIDTH_STEP = 256

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tokenroof.architectures.model import ImagePrompt, Model
-from tokenroof.errors import InputError
+from tokenroof.base.errors import InputError
 
 
 def with_images(model: Model, tokens: int, images: int) -> Model:

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from tokenroof.base.specs import Arguments, Parameter
+from tokenroof.base.units import parse_switch
 from tokenroof.devices.device import Device, Fabric
 from tokenroof.devices.schema import parse_domain_size, parse_latency, parse_portion, parse_topology
 from tokenroof.devices.technologies.technology import BANDWIDTH, Costs, Technology
-from tokenroof.specs import Arguments, Parameter
-from tokenroof.units import parse_switch
 
 _LIMINAL = "LIMINAL, arXiv 2507.14397, quoted second-hand"
 _OF_BOTH_LEVELS = ("in_network", "sram_landing", "timeout", "overlap")

@@ -3,6 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
+from tokenroof.base.errors import InputError
+from tokenroof.base.specs import Arguments, Parameter
+from tokenroof.base.units import parse_between, parse_share
 from tokenroof.devices.device import Device
 from tokenroof.devices.schema import parse_array_side, parse_choice
 from tokenroof.devices.technologies.technology import (
@@ -16,9 +19,6 @@ from tokenroof.devices.technologies.technology import (
     tier_named,
     with_tier,
 )
-from tokenroof.errors import InputError
-from tokenroof.specs import Arguments, Parameter
-from tokenroof.units import parse_between, parse_share
 
 # Assumed, like every price and footprint here.
 _JOULES_PER_FLOP = 0.7e-12

@@ -4,6 +4,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tokenroof.base.errors import InputError
+from tokenroof.base.specs import Arguments, Parameter
+from tokenroof.base.units import format_bytes, parse_count_between
 from tokenroof.devices.device import HBM_JOULES_PER_BYTE, Device, Tier
 from tokenroof.devices.schema import parse_endurance, parse_holdings, parse_latency, parse_page
 from tokenroof.devices.technologies.technology import (
@@ -16,9 +19,6 @@ from tokenroof.devices.technologies.technology import (
     Technology,
     with_tier,
 )
-from tokenroof.errors import InputError
-from tokenroof.specs import Arguments, Parameter
-from tokenroof.units import format_bytes, parse_count_between
 
 _IDLE_SHARE = 0.1
 _INSTINFER = "InstInfer, arXiv 2409.04992, quoted second-hand"

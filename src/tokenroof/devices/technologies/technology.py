@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from tokenroof.base.errors import InputError, unknown_name
+from tokenroof.base.specs import Arguments, Parameter
+from tokenroof.base.units import parse_between, parse_quantity
 from tokenroof.devices.device import Device, Tier, fastest_first
-from tokenroof.errors import InputError, unknown_name
-from tokenroof.specs import Arguments, Parameter
-from tokenroof.units import parse_between, parse_quantity
 
 PATTERSON = "Ma and Patterson, arXiv 2601.05047, quoted second-hand"
 

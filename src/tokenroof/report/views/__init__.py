@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 
+from tokenroof.base.results import Result
 from tokenroof.report.numbers import UNKNOWN
 from tokenroof.report.views.parts import Figure, View
-from tokenroof.results import Result
 
 # By name, since importing every kind of result would load polars and scipy for an estimate.
 _MODULES = {

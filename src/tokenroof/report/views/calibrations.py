@@ -2,7 +2,7 @@
 
 import math
 
-from tokenroof.calibration.calibrating import Calibration, Point
+from tokenroof.calibration.calibration import Calibration, Point
 from tokenroof.report import calibrations as words
 from tokenroof.report.numbers import counted, number
 from tokenroof.report.scores import scored

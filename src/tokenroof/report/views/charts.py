@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from tokenroof.report.printing import printable
+from tokenroof.report.console import printable
 
 Json = dict[str, Any]
 Numbers = Iterable[float | None]

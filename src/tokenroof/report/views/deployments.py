@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import fields
 
-from tokenroof.memory_use import MemoryUse
+from tokenroof.base.units import format_bytes
+from tokenroof.deploy.remedies import Remedy
+from tokenroof.deploy.summary import MemoryUse, ReplicaSettings
 from tokenroof.report.deployments import NO_REMEDY, as_flag, memory_parts
 from tokenroof.report.limit_names import limit_name
 from tokenroof.report.numbers import counted, duration, share
 from tokenroof.report.views import charts
 from tokenroof.report.views.parts import Action, Chart, Section, Table
-from tokenroof.settings import ReplicaSettings
-from tokenroof.steady.explaining import StepTime
-from tokenroof.steady.remedies import Remedy
-from tokenroof.units import format_bytes
+from tokenroof.steady.step_times import StepTime
 
 _GIGA = 1e9
 _MEMORY_COLOURS = {

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
+from tokenroof.base.units import format_bytes, format_si
+from tokenroof.deploy.device_facts import DeviceCatalog, DeviceFacts
 from tokenroof.report import device_wording as wording
 from tokenroof.report.device_wording import roofs
 from tokenroof.report.numbers import UNKNOWN, number
 from tokenroof.report.views import charts
 from tokenroof.report.views.parts import Chart, Figure, Section, Table, View
-from tokenroof.steady.describing_devices import DeviceCatalog, DeviceFacts
-from tokenroof.units import format_bytes, format_si
 
 _TERA = 1e12
 _RIDGES = (30, 300)

@@ -1,5 +1,6 @@
 """The view of `estimate`."""
 
+from tokenroof.base.units import format_bytes
 from tokenroof.report.deployments import memory_parts, sharding_parts, subject
 from tokenroof.report.estimates import (
     band_text,
@@ -24,9 +25,8 @@ from tokenroof.report.views.deployments import (
 from tokenroof.report.views.load_curves import load_charts
 from tokenroof.report.views.parts import Chart, Figure, Section, Table, View
 from tokenroof.report.views.rooflines import operator_table, roofline
-from tokenroof.steady.estimating import Estimate
-from tokenroof.steady.revisiting import explained_steps
-from tokenroof.units import format_bytes
+from tokenroof.steady.curves import explained_steps
+from tokenroof.steady.estimate import Estimate
 
 
 def view(estimate: Estimate) -> View:

@@ -1,12 +1,12 @@
 """The view of `fit`."""
 
+from tokenroof.base.units import format_bytes
 from tokenroof.report.fits import fewest_flags, headline
 from tokenroof.report.numbers import counted
 from tokenroof.report.views import charts
 from tokenroof.report.views.deployments import memory_chart, remedy_section, settings_table, tier_charts
 from tokenroof.report.views.parts import Chart, Figure, Section, View
-from tokenroof.steady.fitting import Fit
-from tokenroof.units import format_bytes
+from tokenroof.steady.fit import Fit
 
 
 def view(fit: Fit) -> View:

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from tokenroof.arrays import Values
-from tokenroof.deploying import Library
+from tokenroof.base.arrays import Values
+from tokenroof.deploy.library import Library
 from tokenroof.report.estimates import queue
 from tokenroof.report.numbers import counted, dollars, duration, number
 from tokenroof.report.views import charts
 from tokenroof.report.views.parts import Chart
-from tokenroof.scenario import Scenario
-from tokenroof.steady.estimating import Estimate
-from tokenroof.steady.revisiting import load_curve
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.steady.curves import load_curve
+from tokenroof.steady.estimate import Estimate
 
 USER_SPEED = "Speed for one user (tokens/s)"
 THROUGHPUT = "Throughput (output tokens/s)"

@@ -1,12 +1,12 @@
 """The views of `models`."""
 
+from tokenroof.base.units import format_bytes
+from tokenroof.deploy.model_facts import ModelCatalog, ModelFacts
 from tokenroof.report.model_facts import OTHER_MODELS, catalog_rows, facts
 from tokenroof.report.numbers import UNKNOWN, counted, parameter_count
 from tokenroof.report.views import charts
 from tokenroof.report.views.parts import Chart, Figure, Section, Table, View
-from tokenroof.steady.describing_models import ModelCatalog, ModelFacts
-from tokenroof.steady.fitting import USUAL_CONTEXTS
-from tokenroof.units import format_bytes
+from tokenroof.steady.fit import USUAL_CONTEXTS
 
 
 def view(result: ModelFacts | ModelCatalog) -> View:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tokenroof.planning.answers import FrontierPoint, Plan, Plans
+from tokenroof.planning.result import FrontierPoint, Plan, Plans
 from tokenroof.report import plans as words
 from tokenroof.report.numbers import counted, dollars, duration, number
 from tokenroof.report.origins import call_behind

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tokenroof.reasoning.answers import Reasoning
+from tokenroof.reasoning.result import Reasoning
 from tokenroof.report import reasoning_wording as wording
 from tokenroof.report.numbers import counted, dollars, number
 from tokenroof.report.views import charts

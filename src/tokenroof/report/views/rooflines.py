@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from tokenroof.base.units import format_bytes, format_si
 from tokenroof.devices.device import Device
 from tokenroof.report.limit_names import limit_name
 from tokenroof.report.numbers import duration, number, share
 from tokenroof.report.views import charts
 from tokenroof.report.views.parts import Chart, Table
-from tokenroof.steady.explaining import OperatorTime, StepTime
-from tokenroof.units import format_bytes, format_si
+from tokenroof.steady.step_times import OperatorTime, StepTime
 
 _TERA = 1e12
 _LEAST_LABELLED = 0.03  # of its step

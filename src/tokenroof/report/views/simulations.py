@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from tokenroof.arrays import Values
+from tokenroof.base.arrays import Values
 from tokenroof.report import simulations as words
 from tokenroof.report.numbers import counted, dollars, duration, energy, number
 from tokenroof.report.origins import call_behind
 from tokenroof.report.views import charts
 from tokenroof.report.views.deployments import cost_notes
 from tokenroof.report.views.parts import Chart, Figure, Section, Table, View
-from tokenroof.serving.outcomes import OverTime, Simulation, times_of
+from tokenroof.serving.result import OverTime, Simulation, times_of
 from tokenroof.serving.statistics import Distribution
 
 _PERCENTILES = np.concatenate([np.arange(99.0), np.linspace(99, 100, 11)])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tokenroof.arrays import record_lows, thinned
+from tokenroof.base.arrays import record_lows, thinned
 from tokenroof.report.numbers import dollars, duration, number
 from tokenroof.report.sweeps import input_columns
 from tokenroof.report.views import charts

@@ -9,8 +9,8 @@ from tokenroof.report.origins import call_behind
 from tokenroof.report.sweeps import MOST_ROWS, input_columns, result_rows
 from tokenroof.report.views.parts import Figure, Section, Table, View
 from tokenroof.report.views.sweep_charts import Drawing
-from tokenroof.scenario import Scenario
-from tokenroof.steady.sweeping import Sweep
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.steady.sweep import Sweep
 
 _MOST_TEXTS = 20
 

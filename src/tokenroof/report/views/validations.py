@@ -4,7 +4,7 @@ import math
 
 import polars as pl
 
-from tokenroof.calibration.validating import Validation
+from tokenroof.calibration.validation import Validation
 from tokenroof.report.numbers import counted
 from tokenroof.report.scores import LEGEND, group_tables, headline, overall_rows, scored, short_names
 from tokenroof.report.views import charts

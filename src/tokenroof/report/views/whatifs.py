@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tokenroof.codesign.answers import Design, Gains, Sensitivity, WhatIf
 from tokenroof.codesign.designs import badness
+from tokenroof.codesign.result import Design, Gains, Sensitivity, WhatIf
 from tokenroof.report import whatif_wording as wording
 from tokenroof.report.numbers import dollars, duration, number
 from tokenroof.report.views import charts
 from tokenroof.report.views.deployments import cost_notes, memory_chart, remedy_section, tier_charts
 from tokenroof.report.views.parts import Action, Chart, Figure, Section, Table, View
-from tokenroof.steady.estimating import Estimate
+from tokenroof.steady.estimate import Estimate
 
 Parts = list[str | Table | Chart]
 

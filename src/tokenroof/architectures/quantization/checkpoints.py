@@ -1,0 +1,100 @@
+"""Gives a model the precision that its own config states."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+from tokenroof.architectures.config import Config
+from tokenroof.architectures.dtypes import BF16, FLOAT_SPELLINGS, FP32, spelling
+from tokenroof.architectures.families.unused_keys import listed
+from tokenroof.architectures.model import Model
+from tokenroof.architectures.quantization.layout import excluding, linear_layout, retyped
+from tokenroof.architectures.quantization.methods import METHODS, Scheme, exclusions, stated_integers
+from tokenroof.base.errors import InputError
+
+_MEND = "--weight-dtype names another precision."
+# Keys that choose the modules to quantise, or change how they are stored. The others tune the quantiser.
+_LAYOUT_KEY = r"\w*(modules|layers|expert|sparsity|store_dtype)\w*"
+
+
+def with_checkpoint_precision(model: Model, config: Config) -> Model:
+    stated = spelling(config.text("dtype", "bf16"))
+    dtype = FLOAT_SPELLINGS.get(stated)
+    if config.overridden("dtype") and dtype is None:
+        raise config.invalid("dtype", "bfloat16, float16 or float32; --weight-dtype quantises")
+    if dtype is None or (dtype == FP32 and not config.overridden("dtype")):
+        model = served_in_16_bits(model, f"the config says {stated[:40]}")
+        dtype = BF16
+    model = replace(model, dtype=dtype, weight_dtype=dtype.name)
+    section = config.section("quantization_config")
+    method = _method(section)
+    if method in METHODS:
+        return _quantised(model, section, method, METHODS[method](section))
+    if method and (integers := stated_integers(section)):
+        model = _warned(
+            replace(model, unknown_method=method),
+            f"quant_method {method[:40]!r} is unknown, so it is estimated as weight-only {integers.name}, "
+            "from the bit width and group size that the config states.",
+        )
+        return _quantised(model, section, method, Scheme(linear_layout(integers)))
+    model = replace(model, unknown_method=method or None)
+    return model if dtype == BF16 else retyped(model, lambda _layer, _matrix: None)
+
+
+def served_in_16_bits(model: Model, finding: str) -> Model:
+    return _warned(model, f"{finding}, and is counted in {model.dtype.name} as engines serve it; {_MEND}")
+
+
+def refuse_unknown_size(model: Model) -> None:
+    if model.unknown_method and not model.checkpoint_bytes and model.weight_dtype == model.dtype.name:
+        raise InputError(
+            f"{model.name}: quant_method {model.unknown_method[:40]!r} is unknown and states no bit width, "
+            "so the size of its weights is unknown; give its hub id or checkpoint folder, or add "
+            "--set model.quantization_config.bits=N."
+        )
+
+
+def _method(section: Config) -> str:
+    """MLX, and older releases of modelopt and bitsandbytes, do not sign their section."""
+    if stated := section.text("quant_method"):
+        return spelling(stated)
+    signs = {
+        "quant_algo": "modelopt",
+        "load_in_4bit": "bitsandbytes",
+        "load_in_8bit": "bitsandbytes",
+        "bits": "mlx",
+    }
+    guesses = (method for key, method in signs.items() if key in section.fields)
+    return next(guesses, "unnamed" if section.fields else "")
+
+
+def _quantised(model: Model, section: Config, method: str, scheme: Scheme) -> Model:
+    layout = excluding(scheme.layout, exclusions(section))
+    quantised = retyped(model, layout)
+    if ignored := [key for key in section.unread_keys(()) if re.fullmatch(_LAYOUT_KEY, key)]:
+        warning = f"tokenroof ignores {listed(ignored)} of quantization_config, which can change the weights."
+        quantised = _warned(quantised, warning)
+    name = commonest_format(quantised)
+    if name is None:
+        return _warned(quantised, f"its {method} config quantises no weights that are counted; {_MEND}")
+    # Quantisers always write this list, so a config without it has been trimmed.
+    usual = model.usually_unquantised.get(name)
+    if usual and method == "compressed_tensors" and section.get("ignore") is None:
+        warning = f"quantization_config has no ignore list, so the family's usual one for {name} is assumed."
+        quantised = _warned(retyped(quantised, excluding(layout, usual)), warning)
+    return replace(quantised, weight_dtype=name, kv_dtype=scheme.kv_dtype)
+
+
+def commonest_format(model: Model) -> str | None:
+    parameters: Counter[str] = Counter()
+    for block in model.blocks():
+        for matrix in block.matrices:
+            if matrix.dtype != model.dtype:
+                parameters[matrix.dtype.name] += matrix.parameters * block.copies
+    return max(parameters, key=parameters.__getitem__, default=None)
+
+
+def _warned(model: Model, warning: str) -> Model:
+    return replace(
+        model, warnings=(*model.warnings, warning), precision_warnings=(*model.precision_warnings, warning)
+    )

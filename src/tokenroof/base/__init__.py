@@ -1,0 +1,1 @@
+"""What every layer shares: errors, units, files, arrays, tables and workers."""

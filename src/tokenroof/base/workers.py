@@ -1,0 +1,112 @@
+"""Runs independent tasks on the local cores or on a Dask cluster. Results come back in the tasks' order."""
+
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from tokenroof.base.errors import InputError
+
+Task = TypeVar("Task")
+Answer = TypeVar("Answer")
+Advance = Callable[[int, int], None]  # told how much of a long job is done, out of how much
+
+_CONNECT_TIMEOUT_S = 10
+# Starting a worker costs over half a second, which a short job would never win back.
+_ALONE_FOR_S = 5.0
+_PARENT_CHECK_S = 0.5
+
+
+class Workers(Protocol):
+    def __call__(self, work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Iterator[Answer]: ...
+
+
+def in_process(work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Iterator[Answer]:
+    return map(work, tasks)
+
+
+@contextmanager
+def workers_of(cluster: str | None, processes: int | None) -> Iterator[Workers]:
+    """`processes` limits the local ones; by default there is one for each core."""
+    if cluster is not None and processes is not None:
+        raise InputError("a cluster has its own workers; drop --workers or --cluster.")
+    with _dask(cluster) if cluster is not None else _local(processes) as workers:
+        yield workers
+
+
+@contextmanager
+def _local(processes: int | None) -> Iterator[Workers]:
+    """loky, unlike multiprocessing, starts workers without running the caller's script again."""
+    pools: list[Any] = []
+    alone_until = time.monotonic() + (0.0 if processes else _ALONE_FOR_S)
+
+    def run(work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Iterator[Answer]:
+        left = deque(tasks)
+        while left and (len(left) == 1 or processes == 1 or time.monotonic() < alone_until):
+            yield work(left.popleft())
+        if left:
+            import loky
+
+            environment = {"OPENBLAS_NUM_THREADS": "1"}
+            pools[:] = [
+                loky.get_reusable_executor(
+                    processes, env=environment, initializer=_start_worker, initargs=(os.getpid(),)
+                )
+            ]
+            yield from pools[0].map(work, left)
+
+    try:
+        yield run
+    except BaseException as error:
+        for pool in pools:
+            pool.shutdown(kill_workers=True)
+        if isinstance(error, BrokenExecutor):
+            raise InputError("a worker process died, perhaps out of memory; try a lower --workers.") from None
+        raise
+
+
+def _start_worker(parent: int) -> None:
+    """On Ctrl-C the parent ends the workers, so that the terminal shows no traceback of theirs."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":  # where an orphan's parent id changes
+        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed would wait for ever to hand over its result."""
+    while os.getppid() == parent:
+        time.sleep(_PARENT_CHECK_S)
+    os._exit(1)
+
+
+@contextmanager
+def _dask(address: str) -> Iterator[Workers]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--cluster needs Dask; install tokenroof with its extra: '.[cluster]'.") from None
+    try:
+        client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot reach a Dask scheduler at {address[:80]!r} ({str(error)[:80]}); check the address."
+        ) from None
+
+    def run(work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Iterator[Answer]:
+        # The scheduler runs a lost worker's tasks again elsewhere.
+        futures = [client.submit(work, task, pure=False) for task in tasks]
+        return (future.result() for future in futures)
+
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_TIMEOUT_S)
+        except TimeoutError:
+            raise InputError(
+                f"the Dask scheduler at {address} has no workers; start one with `dask worker`."
+            ) from None
+        yield run

@@ -1,0 +1,189 @@
+"""Corrections for a user's own machine, and whether its measurements are normal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokenroof.base.errors import InputError
+from tokenroof.base.results import Result
+from tokenroof.calibration.measurements import METRICS, Array, Measurements
+from tokenroof.calibration.scores import Compared, compared
+from tokenroof.calibration.solver import TTFT_WEIGHT, solve
+from tokenroof.calibration.validation import Scores
+from tokenroof.cost.constants import Constants
+from tokenroof.cost.efficiency import Efficiency
+from tokenroof.deploy.profiles import FACTORS, Machine
+
+IMPOSSIBLE, FAR_SLOWER = "faster than physics allows", "far slower than expected"
+_ADVICE = {
+    IMPOSSIBLE: "left out of the fit; check the dtype, the device count, prefix-cache hits, speculation, "
+    "the server's batch limit, and whether the prompts are so alike that they reach only a few experts",
+    FAR_SLOWER: "check that CUDA graphs are on, that clocks and power are not limited, and that neither the "
+    "host nor the client is saturated",
+}
+# Slower than the 80% interval by this factor again.
+_FAR = 1.25
+# With fewer than about two points a factor, the fit partly follows their noise.
+_FEW_POINTS = 2 * len(FACTORS)
+_WEIGHTS = {"speed": 1.0, "ttft_ms": TTFT_WEIGHT, "power_w_per_device": 1.0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    model: str
+    hardware: str
+    engine: str
+    input_tokens: int
+    output_tokens: int
+    concurrency: int
+    metric: str
+    measured: float
+    before: float
+    after: float
+    verdict: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration(Result):
+    profile: str | None  # the file that was written
+    before: Scores
+    after: Scores  # on the points that it was fitted to
+    machines: list[Machine]
+    points: list[Point]
+    warnings: list[str]
+
+
+def calibrate(
+    data: Measurements, constants: Constants, profile: str | None, warnings: list[str]
+) -> Calibration:
+    errors = data.labels["error"].drop_nulls().value_counts(sort=True)
+    if not data.cases:
+        raise InputError(f"no point can be estimated: {errors['error'][0]}")
+    if any(case.deployment.engine.name == "ideal" for case in data.cases):
+        raise InputError("engine ideal has nothing to calibrate; give the --engine that was measured.")
+    warnings = [
+        *warnings,
+        *(f"Left out ({count:,} of the points): {error}" for error, count in errors.iter_rows()),
+    ]
+
+    metrics = _leading_metrics(data)
+    verdicts = _verdicts(data, metrics)
+    if not any(verdicts):
+        raise InputError(
+            "no point has a figure to fit; give a TPOT, throughput, TTFT, end-to-end time or power."
+        )
+    usable = (verdicts != "") & (verdicts != IMPOSSIBLE)
+    after, machines = {metric: data.predicted[metric].copy() for metric in METRICS}, []
+    for (hardware, engine), rows in data.labels.with_row_index().group_by(
+        "hardware", "engine", maintain_order=True
+    ):
+        mine = np.isin(np.arange(len(usable)), rows["index"].to_numpy())
+        if not (mine & usable).any():
+            continue
+        machine = fit_machine(data, mine & usable, constants, str(hardware), str(engine))
+        machines.append(machine)
+        for metric, values in data.predict({**constants, **machine.constants}, mine).items():
+            after[metric][mine] = values[mine]
+
+    for verdict, advice in _ADVICE.items():
+        if count := int(np.sum(verdicts == verdict)):
+            warnings.append(f"{verdict.capitalize()} ({count:,} of the points): {advice}.")
+    warnings += [
+        f"The error after is on the fitted points themselves, and {machine.engine} on {machine.hardware} has "
+        f"only {machine.points}: expect more on other workloads. Measure more lengths and concurrencies."
+        for machine in machines
+        if machine.points < _FEW_POINTS
+    ]
+    if profile and not machines:
+        warnings.append("No point can be used, so no profile is written.")
+    before_scores, after_scores = (
+        Scores(**{name: each.errors(verdicts != "") for name, each in compared(data, predicted).items()})
+        for predicted in (data.predicted, after)
+    )
+    return Calibration(
+        profile=profile if machines else None,
+        before=before_scores,
+        after=after_scores,
+        machines=machines,
+        points=_points(data, metrics, after, verdicts),
+        warnings=warnings,
+    )
+
+
+def fit_machine(data: Measurements, rows: Array, constants: Constants, hardware: str, engine: str) -> Machine:
+    """Each factor is drawn towards 1, so few points move only what they clearly show."""
+    speed = data.speed_metric()
+    weights = {metric: rows * (speed == metric) * _WEIGHTS["speed"] for metric in METRICS}
+    weights["power_w_per_device"] = rows * _WEIGHTS["power_w_per_device"]
+    weights["ttft_ms"] = rows * np.where(speed == "", _WEIGHTS["speed"], _WEIGHTS["ttft_ms"])
+    found = solve(data, weights, list(FACTORS.values()), constants)
+    factors = {name: round(found[spec.name], 3) for name, spec in FACTORS.items()}
+    return Machine(hardware, engine, int(rows.sum()), factors)
+
+
+def _leading_metrics(data: Measurements) -> Array:
+    """The figure that each row is judged by."""
+    metrics = data.speed_metric()
+    for metric in ("ttft_ms", "power_w_per_device"):
+        metrics[(metrics == "") & np.isfinite(data.measured[metric])] = metric
+    return metrics
+
+
+def _verdicts(data: Measurements, metrics: Array) -> Array:
+    """Empty for a row that cannot be judged."""
+    verdicts = np.full(len(metrics), "", dtype=object)
+    bounds = _rooflines(data)
+    for metric in set(metrics) - {""}:
+        is_rate = np.full(len(metrics), metric == "output_tok_s")
+        slowness = -Compared(data.predicted[metric], data.measured[metric], is_rate).log_ratio
+        band = np.log(data.band_factors["ttft" if metric == "ttft_ms" else "speed"])
+        judged = np.select(
+            [
+                Compared(bounds[metric], data.measured[metric], is_rate).log_ratio > 0,
+                np.full(len(metrics), metric == "power_w_per_device"),
+                slowness > band + np.log(_FAR),
+                slowness > band,
+                slowness < -band,
+            ],
+            [IMPOSSIBLE, "normal", FAR_SLOWER, "slower than expected", "faster than expected"],
+            "normal",
+        )
+        rows = (metrics == metric) & np.isfinite(slowness)
+        verdicts[rows] = judged[rows].tolist()
+    return verdicts
+
+
+def _rooflines(data: Measurements) -> dict[str, Array]:
+    """The best that the datasheet allows. Latencies leave out all waiting, which a scheduler might avoid."""
+    bounds = {metric: np.full(data.labels.height, np.nan) for metric in METRICS}
+    for case in data.cases:
+        run = case.run(Efficiency(power=case.deployment.efficiency.power))
+        decode, prefill = run.phases
+        step_ms, outputs = decode.spent.seconds * 1e3, case.lengths.output_tokens
+        bounds["tpot_ms"][case.rows] = step_ms
+        bounds["e2e_ms"][case.rows] = step_ms * (outputs - 1)
+        bounds["output_tok_s"][case.rows] = run.running * outputs / run.life
+        batch = prefill.load.busiest
+        bounds["ttft_ms"][case.rows] = (
+            prefill.spent.seconds * 1e3 / np.maximum(batch.prompts, 1 / batch.chunks)
+        )
+    return bounds
+
+
+def _points(data: Measurements, metrics: Array, after: dict[str, Array], verdicts: Array) -> list[Point]:
+    points = {}
+    for case in data.cases:
+        for place, row in enumerate(case.rows):
+            if metric := verdicts[row] and metrics[row]:
+                points[row] = Point(
+                    **{label: data.labels[label][int(row)] for label in ("model", "hardware", "engine")},
+                    input_tokens=int(case.lengths.input_tokens[place]),
+                    output_tokens=int(case.lengths.output_tokens[place]),
+                    concurrency=int(case.concurrency[place]),
+                    metric=metric,
+                    measured=float(data.measured[metric][row]),
+                    before=float(data.predicted[metric][row]),
+                    after=float(after[metric][row]),
+                    verdict=verdicts[row],
+                )
+    return [points[row] for row in sorted(points)]

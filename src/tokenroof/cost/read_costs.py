@@ -1,0 +1,44 @@
+"""What it takes to read each class of bytes from where it is placed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenroof.base.arrays import Values
+from tokenroof.cost.placement import Placement
+from tokenroof.devices.device import Holding, Tier
+
+
+class Reading(NamedTuple):
+    seconds_per_byte: Values
+    latency: Values
+    shares: tuple[tuple[Tier, Values], ...] = ()  # by tier, unless there is only a plain one
+    context: Values = np.inf  # of the sequences that the tiers are laid out for
+
+
+def reading_from(tier: Tier, holding: Holding) -> Reading:
+    """The router chooses experts just before they are read, so no buffer can fetch those ahead."""
+    hidden = tier.prefetch_buffer is not None and holding != "experts"
+    return Reading(1 / tier.delivered_bandwidth, 0.0 if hidden else tier.latency)
+
+
+def readings(placement: Placement, context: Values = np.inf) -> dict[Holding, Reading]:
+    """A class that is split across tiers is read from each in turn, as its layers come up."""
+    used = {tier for tiers in placement.values() for tier in tiers}
+    plain = len(used) == 1 and all(tier.is_plain for tier in used)
+    result = {}
+    for holding, tiers in placement.items():
+        first, *later = tiers
+        whole = np.maximum(sum(tiers.values()), 1.0)
+        shares = {tier: tiers[tier] / whole for tier in later}
+        nearest = reading_from(first, holding)
+        per_byte, latency = nearest.seconds_per_byte, nearest.latency
+        for tier, share in shares.items():
+            own = reading_from(tier, holding)
+            per_byte = per_byte + share * (own.seconds_per_byte - nearest.seconds_per_byte)
+            latency = latency + share * (own.latency - nearest.latency)
+        by_tier = () if plain else ((first, 1 - sum(shares.values())), *shares.items())
+        result[holding] = Reading(
+            per_byte, latency, tuple(each for each in by_tier if np.any(each[1])), context
+        )
+    return result

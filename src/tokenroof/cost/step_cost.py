@@ -1,0 +1,117 @@
+"""The price of a step, from its counts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenroof.architectures.model import Model
+from tokenroof.base.arrays import Values, total
+from tokenroof.cost.collectives import Collective
+from tokenroof.cost.counts import ANY_PREFILL, SEQUENCES, Counts
+from tokenroof.cost.deployment import Deployment
+from tokenroof.cost.operator_costs import TaskCost, price_operator
+from tokenroof.cost.operators import Operator, Part
+from tokenroof.cost.program import program
+from tokenroof.cost.read_costs import Reading
+from tokenroof.cost.step import Step
+from tokenroof.devices.device import Fabric, Holding
+
+# Assumed: this share of a collective's software time is the wait for the last device to arrive.
+_STRAGGLING_SHARE = 0.25
+
+
+class StageTime(NamedTuple):
+    attention: Values
+    ffn: Values
+    communication: Values
+
+
+@dataclass(frozen=True, slots=True)
+class StepCost:
+    counts: Counts
+    tasks: list[TaskCost]
+    stages: list[StageTime]
+    host: Values  # once a step, while the devices wait
+    overlapped_host: Values  # while they work
+
+    def latency(self, on_devices: Values) -> Values:
+        return np.maximum(on_devices, self.overlapped_host) + self.host
+
+
+def price_step(
+    deployment: Deployment,
+    reads: Mapping[Holding, Reading],
+    step: Step,
+    pooled_tokens: Values | None = None,
+    model: Model | None = None,
+) -> StepCost:
+    """Under DP attention, `step` is the busiest rank's and `pooled_tokens` counts those of all ranks."""
+    counts = Counts(step, step.tokens if pooled_tokens is None else pooled_tokens, deployment.efficiency)
+    return price_counts(deployment, reads, counts, model)
+
+
+def price_counts(
+    deployment: Deployment, reads: Mapping[Holding, Reading], counts: Counts, model: Model | None = None
+) -> StepCost:
+    efficiency, sharding = deployment.efficiency, deployment.sharding
+    tasks = program(model or deployment.model, deployment.device, sharding, deployment.kv_dtype)
+    costs = [
+        price_operator(task, runs, deployment, reads, counts)
+        if isinstance(task, Operator)
+        else _price_collective(task, runs, deployment, counts)
+        for task, runs in tasks.items()
+    ]
+    stages = [_stage_time(costs, stage) for stage in range(sharding.pp)]
+
+    # A step with prefill has no recorded graph, so the host launches each of its kernels.
+    launches = sum(
+        sum(runs) * (task.launches.amount if isinstance(task, Operator) else 1)
+        for task, runs in tasks.items()
+    )
+    launching = launches * efficiency.prefill_launch_s * counts[ANY_PREFILL]
+    return StepCost(
+        counts=counts,
+        tasks=costs,
+        stages=stages,
+        host=efficiency.step_s + efficiency.sequence_s * counts[SEQUENCES],
+        overlapped_host=np.maximum(launching, efficiency.streaming_s * counts[SEQUENCES]),
+    )
+
+
+def _price_collective(
+    collective: Collective, runs: list[int], deployment: Deployment, counts: Counts
+) -> TaskCost:
+    efficiency, times = deployment.efficiency, sum(runs)
+    message = counts[collective.message.per]
+    seconds: Values = np.inf
+    fixed: Values = 0.0
+    fabric = collective.fabric
+    software = _software_seconds(efficiency.collective_s, fabric)
+    for route in collective.routes:
+        latency = times * (route.latency + route.rounds * software)
+        per_count = times * collective.message.amount * route.seconds_per_byte / efficiency.link_share
+        if fabric.overlap:
+            per_count = per_count - np.minimum(fabric.overlap * per_count, times * collective.producing)
+        this = latency + per_count * message
+        fixed = latency if route is collective.routes[0] else np.where(this < seconds, latency, fixed)
+        seconds = this if route is collective.routes[0] else np.minimum(seconds, this)
+    return TaskCost(collective, runs, seconds, fixed)
+
+
+def _software_seconds(usual: Values, fabric: Fabric) -> Values:
+    if not fabric.sram_landing and fabric.timeout is None:
+        return usual
+    waiting = _STRAGGLING_SHARE * usual
+    saved = np.minimum(fabric.sram_landing * usual, usual - waiting)
+    return usual - saved - (0.0 if fabric.timeout is None else np.maximum(waiting - fabric.timeout, 0.0))
+
+
+def _stage_time(costs: list[TaskCost], stage: int) -> StageTime:
+    parts: dict[Part, list[Values]] = {"attention": [], "ffn": [], "communication": []}
+    for cost in costs:
+        if share := cost.runs[stage] / sum(cost.runs):
+            part = cost.task.part if isinstance(cost.task, Operator) else "communication"
+            parts[part].append(cost.seconds if share == 1 else cost.seconds * share)
+    return StageTime(*map(total, parts.values()))

@@ -1,0 +1,273 @@
+"""What each count adds to a step, found by pricing a step in which only that count is not zero.
+
+A step's time is a sum of one function of each count, plus terms linear in the attention sums. Where a round
+emits several tokens, a step is one token's share of it, and the `rounds` terms make up the difference.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenroof.architectures.attention_patterns import FULL, Reach
+from tokenroof.architectures.model import Model
+from tokenroof.base.arrays import Values, total
+from tokenroof.cost.counts import (
+    ANY_DECODE,
+    ANY_PREFILL,
+    LOGITS,
+    POOLED_TOKENS,
+    PROMPTS,
+    SEQUENCES,
+    TOKENS,
+    Count,
+    Counts,
+)
+from tokenroof.cost.decode_methods import PLAIN, Pass
+from tokenroof.cost.deployment import Deployment
+from tokenroof.cost.footprint import reaches
+from tokenroof.cost.operator_costs import Reads
+from tokenroof.cost.power import draw
+from tokenroof.cost.step import Attended, Batch, Step, plain_step
+from tokenroof.cost.step_cost import StepCost, price_counts
+
+# Large enough that the rest of a step is lost in a slope taken over it.
+_MANY = 1e12
+_LONG_CONTEXT = 1e7
+
+Given = Mapping[Count, Values]
+
+
+class Activity(NamedTuple):
+    """Of one device, over all stages: seconds, but for the last."""
+
+    seconds: Values
+    slowest_stage: Values
+    memory: Values
+    compute: Values
+    added_joules: Values
+
+    def plus(self, other: "Activity", times: Values = 1.0) -> "Activity":
+        return Activity(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def less(self, other: "Activity", over: float = 1.0) -> "Activity":
+        return Activity(*((mine - theirs) / over for mine, theirs in zip(self, other, strict=True)))
+
+    def at(self, counts: Values) -> "Activity":
+        return Activity(*(each[counts] for each in self))
+
+    def spread(self, size: int) -> "Activity":
+        return Activity(*(np.broadcast_to(each, size) for each in self))
+
+
+_NOTHING = Activity(0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+def summed(activities: Iterable[Activity]) -> Activity:
+    return reduce(Activity.plus, activities)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Arrays are indexed by the count."""
+
+    width: int  # the tokens that each decode counts for
+    tokens: Activity  # of the rank, with all that a step costs whatever it holds
+    pooled_tokens: Activity
+    logits: Activity
+    rounds: Activity  # by the rank's decodes
+    pooled_rounds: Activity  # by those of all ranks
+    per_sequence: Activity
+    per_prompt: Activity
+    any_decode: Activity
+    any_prefill: Activity
+    per_decode_token: Mapping[Reach, Activity]
+    beside_prefill: float  # what a step with prefill multiplies those by
+    per_prefill_pair: Mapping[Reach, Activity]
+    per_prefill_token: Mapping[Reach, Activity]
+    host: Values  # by sequences
+    streaming: Values  # the overlapped host time by sequences
+    launching: float  # and its floor in a step with prefill
+
+
+@dataclass(frozen=True)
+class _Probe:
+    deployment: Deployment
+    reads: Reads
+
+    @cached_property
+    def models(self) -> tuple[Model, ...]:
+        return self.deployment.model, *self.deployment.decoding.extra_models
+
+    @cached_property
+    def unattended(self) -> dict[Reach, Attended]:
+        return {reach: Attended(0.0, 0.0) for model in self.models for reach in reaches(model)}
+
+    @cached_property
+    def slowest(self) -> int:
+        lone_token = self.cost({TOKENS: 1.0, POOLED_TOKENS: 1.0, LOGITS: 1.0, ANY_DECODE: 1.0})
+        return int(np.argmax([total(stage) for stage in lone_token.stages]))
+
+    @cached_property
+    def empty(self) -> Activity:
+        return self.of_all({})
+
+    def cost(self, given: Given, model: Model | None = None) -> StepCost:
+        step = Step(0.0, 0.0, 0.0, 0.0, self.unattended, self.unattended)
+        counts = Counts(step, 0.0, self.deployment.efficiency)
+        counts.update(given)
+        return price_counts(self.deployment, self.reads, counts, model)
+
+    def of(self, model: Model, given: Given) -> Activity:
+        priced = self.cost(given, model)
+        stages = [total(stage) for stage in priced.stages]
+        memory, compute = _memory_and_compute(priced)
+        seconds = total(stages)
+        capped, _ = draw(self.deployment, seconds, seconds, memory, compute)
+        added_joules = total(task.added_joules for task in priced.tasks)
+        if len(stages) == 1:
+            return Activity(capped, capped, memory, compute, added_joules)
+        # A cap limits a device's mean power, and a stage rests while the others work. So it limits how often
+        # microbatches pass a stage, and does not slow one that is alone in the pipeline.
+        slowest = np.maximum(stages[self.slowest], capped / len(stages) * (capped > seconds))
+        return Activity(seconds, slowest, memory, compute, added_joules)
+
+    def of_all(self, given: Given) -> Activity:
+        return summed(self.of(model, given) for model in self.models)
+
+    def own_work(self, passes: list[Pass], share: float) -> Activity:
+        """A rank's share of these passes, less what decode attention reads."""
+        work = _NOTHING
+        for each in passes:
+            counts = Counts(replace(each.step, decode=self.unattended), 0.0, self.deployment.efficiency)
+            work = work.plus(self.of(each.model, counts), each.repeats * share)
+        return work
+
+    def pooled_work(self, passes: list[Pass], share: float) -> Activity:
+        work = _NOTHING
+        for each in passes:
+            added = self.of(each.model, {POOLED_TOKENS: each.step.tokens}).less(self.of(each.model, {}))
+            work = work.plus(added, each.repeats * share)
+        return work
+
+    def slope(self, *counts: Count) -> Activity:
+        return self.of_all(dict.fromkeys(counts, _MANY)).less(self.empty, _MANY)
+
+    def curve(self, count: Count, most: int, less: Activity) -> Activity:
+        return self.of_all({count: np.arange(most + 1.0)}).less(less).spread(most + 1)
+
+
+def terms_of(deployment: Deployment, reads: Reads, typical: Batch) -> Terms:
+    """`typical` has the lengths at which to price a round whose cost depends on them."""
+    probe = _Probe(deployment, reads)
+    kinds, empty, width = probe.unattended, probe.empty, deployment.decoding.width
+    all_decoding = {count: _MANY for reach in kinds for count in _decode_counts(reach)}
+    alone, beside = (
+        probe.of_all(all_decoding | flag).less(probe.of_all(flag)).seconds
+        for flag in ({}, {ANY_PREFILL: 1.0})
+    )
+    budget, ranks = deployment.token_budget, deployment.sharding.ranks
+    sizes = np.arange(budget + 1.0)
+    by_sequences = probe.cost({SEQUENCES: sizes})
+    terms = Terms(
+        width=width,
+        tokens=probe.curve(TOKENS, budget * width, _NOTHING),
+        pooled_tokens=probe.curve(POOLED_TOKENS, budget * width * ranks, empty),
+        logits=probe.curve(LOGITS, budget, empty),
+        rounds=_NOTHING.spread(budget + 1),
+        pooled_rounds=_NOTHING.spread(budget * ranks + 1),
+        per_sequence=probe.slope(SEQUENCES),
+        per_prompt=probe.slope(PROMPTS) if deployment.model.image_prompt else _NOTHING,
+        any_decode=probe.of_all({ANY_DECODE: 1.0}).less(empty),
+        any_prefill=probe.of_all({ANY_PREFILL: 1.0}).less(empty),
+        per_decode_token={reach: probe.slope(*_decode_counts(reach)) for reach in kinds},
+        beside_prefill=round(float(beside / alone), 9) if alone else 1.0,
+        per_prefill_pair={reach: probe.slope(Count("prefill pairs", reach)) for reach in kinds},
+        per_prefill_token={reach: probe.slope(Count("KV tokens read in prefill", reach)) for reach in kinds},
+        host=by_sequences.host,
+        streaming=by_sequences.overlapped_host,
+        launching=float(probe.cost({ANY_PREFILL: 1.0}).overlapped_host),
+    )
+    if deployment.decoding != PLAIN:
+        return _in_rounds(terms, probe, typical)
+    if not deployment.power_cap or deployment.sharding.pp > 1:
+        return terms
+    by_size = dict.fromkeys((TOKENS, LOGITS, SEQUENCES), sizes)
+    decodes = probe.cost(by_size | {POOLED_TOKENS: sizes * ranks, ANY_DECODE: 1.0})
+    return replace(terms, host=_host_under_cap(deployment, terms, decodes))
+
+
+def _decode_counts(reach: Reach) -> tuple[Count, Count]:
+    return Count("decode pairs", reach), Count("KV tokens read in decode", reach)
+
+
+def _in_rounds(terms: Terms, probe: _Probe, typical: Batch) -> Terms:
+    model, decoding = probe.deployment.model, probe.deployment.decoding
+    sizes, all_sizes = (np.arange(len(each.seconds)) for each in (terms.rounds, terms.pooled_rounds))
+    share = decoding.rounds_per_token(typical.output_tokens)
+    passes = decoding.round(model, replace(typical, decoding=sizes * 1.0))
+    own, slopes = probe.own_work(passes, share), _decode_slopes(probe, share)
+
+    # Where a round passes over the prompt again, the part of it that grows with the prompt is spread over
+    # the context. That is exact for the typical request, and in proportion for the others.
+    shortest = Batch(1.0, typical.output_tokens, decoding=sizes * 1.0)
+    growing = own.less(probe.own_work(decoding.round(model, shortest), share)).spread(len(sizes))
+    tokens = np.maximum(sizes, 1) * (typical.input_tokens + typical.output_tokens / 2)
+    least = 1 + int(np.argmin(growing.seconds[1:] / tokens[1:]))
+    if growing.seconds[least] > 0:
+        per_token = growing.at(least).less(_NOTHING, tokens[least])
+        own, slopes[FULL] = own.plus(per_token, -tokens), slopes[FULL].plus(per_token)
+
+    tabled = terms.tokens.at(sizes * terms.width).plus(terms.logits).plus(terms.any_decode)
+    pooled = probe.pooled_work(decoding.round(model, replace(typical, decoding=all_sizes * 1.0)), share)
+    prompt = replace(typical, prompts=1.0)
+    opening, plain = (
+        probe.own_work(each, 1.0).plus(probe.pooled_work(each, 1.0))
+        for each in (decoding.round(model, prompt), [PLAIN.round(one, prompt)[0] for one in probe.models])
+    )
+    hosted = total(each.hosted * each.repeats * share for each in passes)
+    return replace(
+        terms,
+        rounds=_NOTHING.plus(own.less(tabled.plus(terms.per_sequence, sizes)), sizes > 0),
+        pooled_rounds=pooled.less(terms.pooled_tokens.at(all_sizes * terms.width)),
+        per_prompt=terms.per_prompt.plus(opening.less(plain)),
+        per_decode_token=slopes,
+        host=terms.host * hosted,
+        streaming=terms.streaming * hosted,
+    )
+
+
+def _decode_slopes(probe: _Probe, share: float) -> dict[Reach, Activity]:
+    """For each token that a decoding sequence sees."""
+    lone = Batch(_LONG_CONTEXT, 2.0, decoding=1.0)
+    visible, slopes = plain_step(lone, probe.unattended).decode, dict.fromkeys(probe.unattended, _NOTHING)
+    for each in probe.deployment.decoding.round(probe.deployment.model, lone):
+        for reach, attended in each.step.decode.items():
+            many = (_MANY * amount / max(visible[reach].read, 1.0) for amount in attended)
+            given = dict(zip(_decode_counts(reach), many, strict=True))
+            slope = probe.of(each.model, given).less(probe.of(each.model, {}), _MANY)
+            slopes[reach] = slopes[reach].plus(slope, each.repeats * share)
+    return slopes
+
+
+def _host_under_cap(deployment: Deployment, terms: Terms, decodes: StepCost) -> Values:
+    """A cap holds over a whole step, so the host's time is part of the slowing that the terms already have.
+
+    `decodes` is the cost of each size of batch, less attention.
+    """
+    on_devices = total(total(stage) for stage in decodes.stages)
+    whole, _ = draw(deployment, decodes.latency(on_devices), on_devices, *_memory_and_compute(decodes))
+    tabled = (
+        terms.tokens.seconds
+        + terms.pooled_tokens.seconds[:: deployment.sharding.ranks]
+        + terms.logits.seconds
+        + terms.per_sequence.seconds * decodes.counts[SEQUENCES]
+        + terms.any_decode.seconds
+    )
+    return np.clip(whole - np.maximum(tabled, terms.streaming), 0.0, terms.host)
+
+
+def _memory_and_compute(cost: StepCost) -> tuple[Values, Values]:
+    return total(task.memory_load for task in cost.tasks), total(task.compute_load for task in cost.tasks)

@@ -1,0 +1,91 @@
+"""A scenario as a deployment, with its defaults filled in."""
+
+from dataclasses import replace
+from functools import partial
+
+from tokenroof.architectures.dtypes import Dtype, kv_dtype_named, stated
+from tokenroof.architectures.model import Model
+from tokenroof.architectures.transforms.attention import with_prefix, without_cache
+from tokenroof.base.errors import InputError
+from tokenroof.cost.decode_methods import Diffusion
+from tokenroof.cost.deployment import Deployment
+from tokenroof.cost.efficiency import efficiency_of
+from tokenroof.cost.endurance import check_endurance
+from tokenroof.cost.engines import Engine, engine_at
+from tokenroof.cost.parallelism import Sharding
+from tokenroof.cost.placement import holds_corpus
+from tokenroof.cost.power import power_limit, processor_idle_watts
+from tokenroof.deploy.decode_methods import decoding_of
+from tokenroof.deploy.library import Library
+from tokenroof.devices.device import Device
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.workloads.presets import PRESETS
+
+
+def deployment_of(scenario: Scenario, library: Library) -> Deployment:
+    """The scenario as stated, on one device a stage where it leaves tp open."""
+    model, device = library.model(scenario), library.device(scenario)
+    engine = engine_at(scenario.engine, scenario.engine_version)
+    decoding = decoding_of(scenario, model, partial(library.draft, scenario))
+    if isinstance(decoding, Diffusion):  # whose masks take up the whole output from the start
+        engine = replace(engine, reserves_output=True)
+        model = library.transformed(model, without_cache) if decoding.cache == "uncached" else model
+    elif prefix := _prefix_apart(scenario, device, engine):
+        model = library.transformed(model, with_prefix, prefix, scenario.attention == "cascade")
+    machine = library.machine(scenario)
+    constants = {**library.fitted.constants, **(machine.constants if machine else {})}
+    deployment = Deployment(
+        model=model,
+        device=device,
+        sharding=Sharding(
+            scenario.tp or 1, scenario.pp or 1, scenario.ep, scenario.dp_attention, scenario.cp
+        ),
+        engine=engine,
+        efficiency=efficiency_of(device, engine, constants),
+        kv_dtype=_kv_dtype(scenario, model, engine),
+        token_budget=scenario.max_num_batched_tokens or engine.default_limits(device).tokens,
+        max_sequences=scenario.max_num_seqs,
+        memory_utilization=scenario.gpu_memory_utilization or engine.memory_utilization,
+        kv_tokens=scenario.kv_tokens,
+        power_cap=power_limit(device, scenario.power_cap_w),
+        decoding=decoding,
+    )
+    check_endurance(deployment, scenario.lifetime_years)
+    if deployment.power_cap and not deployment.power_cap > 1.1 * processor_idle_watts(deployment):
+        if device.tdp is None:
+            raise InputError(
+                f"a power cap needs the TDP of {device.name}; add --set hardware.tdp='400 W', say."
+            )
+        raise InputError(
+            f"a cap of {deployment.power_cap:g} W leaves nothing over the "
+            f"{processor_idle_watts(deployment):.0f} W that {device.name} draws at idle; raise it."
+        )
+    return deployment
+
+
+def keeps_prefix_apart(scenario: Scenario, device: Device) -> bool:
+    """Whether the deployment depends on the cached tokens. Traffic with prefixes shares its own blocks."""
+    preset = PRESETS[scenario.workload].keywords if scenario.workload else {}
+    has_prefixes = scenario.trace or scenario.prefix_tokens or preset.get("prefix_tokens")
+    wanted = scenario.attention == "cascade" or holds_corpus(device)
+    return wanted and scenario.prefix_caching and (scenario.cascades_prefix or not has_prefixes)
+
+
+def _prefix_apart(scenario: Scenario, device: Device, engine: Engine) -> int:
+    """In whole pages, as a cache keeps it."""
+    tokens = scenario.prefix_tokens if scenario.cascades_prefix else scenario.cached_tokens
+    return tokens - tokens % engine.kv_block_tokens if tokens and keeps_prefix_apart(scenario, device) else 0
+
+
+def assumes_fp8_cache(scenario: Scenario, model: Model, engine: Engine) -> bool:
+    """Whether the KV dtype is left to the engine's usual checkpoint of the asked weight dtype."""
+    usual = scenario.weight_dtype is not None and model.weight_dtype in ("fp8", "nvfp4")
+    return engine.quantises_kv and usual and stated(scenario.kv_dtype) is None
+
+
+def _kv_dtype(scenario: Scenario, model: Model, engine: Engine) -> Dtype:
+    if name := stated(scenario.kv_dtype):
+        return kv_dtype_named(name)
+    if assumes_fp8_cache(scenario, model, engine):
+        return kv_dtype_named("fp8")
+    return model.kv_dtype or model.dtype

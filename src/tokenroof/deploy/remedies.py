@@ -1,0 +1,110 @@
+"""The changes that would make a deployment fit."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tokenroof.base.errors import InputError
+from tokenroof.cost.memory import MemoryBudget
+from tokenroof.cost.parallelism import possible_tp
+from tokenroof.deploy.candidates import RAISED_UTILIZATIONS, Candidate, candidates, first_where
+from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.library import Library
+from tokenroof.devices.catalog import catalog_names
+from tokenroof.scenario.scenario import Scenario
+
+# The mildest first.
+_FIRST_OF_A_PAIR = (
+    ("kv_dtype", "fp8"),
+    ("weight_dtype", "fp8"),
+    ("weight_dtype", "int4"),
+    ("concurrency", 1),
+)
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A change that makes it fit. `also` has a second option, where no single one is enough."""
+
+    option: str
+    value: str | int | float | bool
+    also: dict[str, str | int | float | bool] = field(default_factory=dict)
+
+
+def remedies(scenario: Scenario, memory: MemoryBudget, library: Library) -> list[Remedy]:
+    """For each option, the mildest value with which the same command fits; or else pairs of changes."""
+    if found := _single_changes(scenario, memory, library):
+        return found
+    for option, value in _FIRST_OF_A_PAIR:
+        changed = scenario.model_copy(update={option: value})
+        with suppress(InputError):
+            chosen, _ = first_fitting(changed, library)
+            seconds = _single_changes(changed, chosen.memory, library)
+            if found := [replace(each, also={option: value}) for each in seconds if each.option != option]:
+                return found
+    return []
+
+
+def _single_changes(scenario: Scenario, memory: MemoryBudget, library: Library) -> list[Remedy]:
+    found = []
+    for option, values in _changes(scenario, memory, library):
+        for value in values:
+            with suppress(InputError):
+                if first_fitting(scenario.model_copy(update={option: value}), library)[1]:
+                    found.append(Remedy(option, value))
+                    break
+    return found
+
+
+def _changes(scenario: Scenario, memory: MemoryBudget, library: Library) -> Iterator[tuple[str, list[Any]]]:
+    deployment = memory.deployment
+    model, sharding = deployment.model, deployment.sharding
+    yield "gpu_memory_utilization", list(RAISED_UTILIZATIONS)
+    if scenario.kv_tokens:
+        yield "kv_tokens", [(scenario.concurrency or 1) * scenario.longest_context * sharding.ranks]
+    yield "kv_dtype", ["fp8"]
+    yield "weight_dtype", ["fp8", "int4"]
+    if scenario.tp:  # or else every tp has been tried
+        yield "tp", [tp for tp in possible_tp(model, deployment.device, sharding) if tp > sharding.tp]
+    if scenario.tp or scenario.pp:
+        yield "pp", list(range(sharding.pp + 1, len(model.layers) + 1))
+    yield "dp_attention", [True]
+    yield "cp", list(range(sharding.cp + 1, sharding.tp + 1))
+    yield "concurrency", [users for users in [int(memory.sequences(scenario.longest_context))] if users]
+    longest = _longest_context(scenario, memory)
+    stated = scenario.model_fields_set & {"input_tokens", "output_tokens"}
+    if longest >= (scenario.input_tokens + scenario.output_tokens if stated else 2):
+        yield "max_model_len", [longest]
+    elif scenario.max_model_len is None and longest > scenario.output_tokens:
+        yield "input_tokens", [longest - scenario.output_tokens]
+    if not scenario.overrides("hardware"):
+        yield "hardware", _other_hardware(scenario, deployment.device.family, library)
+
+
+def _other_hardware(scenario: Scenario, family: str | None, library: Library) -> list[str]:
+    """Of those that fit: the same family first, then the fewest devices, and then the smallest device."""
+    ranks = {}
+    for name in catalog_names():
+        with suppress(InputError):
+            chosen, fits = first_fitting(scenario.model_copy(update={"hardware": name}), library)
+            device, sharding = chosen.memory.deployment.device, chosen.memory.deployment.sharding
+            if fits:
+                ranks[name] = device.family != family, sharding.devices, device.main_memory.capacity
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def _longest_context(scenario: Scenario, memory: MemoryBudget) -> int:
+    users = scenario.concurrency or 1
+    return bisect_left(
+        range(1, scenario.longest_context), True, key=lambda each: memory.sequences(each) < users
+    )
+
+
+def first_fitting(scenario: Scenario, library: Library) -> tuple[Candidate, bool]:
+    """The first candidate that holds every user at once."""
+    options = candidates(scenario, deployment_of(scenario, library), may_raise_utilization=False)
+    return first_where(
+        options, lambda memory: memory.sequences(scenario.longest_context) >= (scenario.concurrency or 1)
+    )

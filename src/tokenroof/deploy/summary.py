@@ -1,0 +1,118 @@
+"""How results describe a replica: its settings, and the memory of its devices."""
+
+from dataclasses import dataclass
+
+from tokenroof.cost.deployment import Deployment
+from tokenroof.cost.memory import MemoryBudget
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplicaSettings:
+    """With their defaults filled in."""
+
+    hardware: str
+    technologies: list[str]
+    engine: str
+    engine_version: str | None
+    weight_dtype: str
+    kv_dtype: str
+    attention: str
+    decoding: str
+    tp: int
+    pp: int
+    ep: int
+    dp_attention: bool
+    cp: int
+    max_num_batched_tokens: int
+    gpu_memory_utilization: float
+
+
+def replica_settings(deployment: Deployment) -> ReplicaSettings:
+    sharding = deployment.sharding
+    return ReplicaSettings(
+        hardware=deployment.device.name,
+        technologies=list(deployment.device.technologies),
+        engine=deployment.engine.name,
+        engine_version=deployment.engine.version,
+        weight_dtype=deployment.model.weight_dtype,
+        kv_dtype=deployment.kv_dtype.name,
+        attention=deployment.model.attention or "full",
+        decoding=str(deployment.decoding),
+        tp=sharding.tp,
+        pp=sharding.pp,
+        ep=sharding.ep,
+        dp_attention=sharding.dp_attention,
+        cp=sharding.cp,
+        max_num_batched_tokens=deployment.token_budget,
+        gpu_memory_utilization=deployment.memory_utilization,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ReplicaSettings):
+    """The deployment that was answered for, with its defaults filled in."""
+
+    model: str
+    devices: int
+
+
+def settings_of(memory: MemoryBudget) -> Settings:
+    deployment = memory.deployment
+    sharding = deployment.sharding
+    return Settings(
+        **vars(replica_settings(deployment)),
+        model=deployment.model.name,
+        devices=sharding.devices,
+    )
+
+
+@dataclass(frozen=True)
+class TierUse:
+    tier: str
+    capacity_bytes: int
+    held_bytes: dict[str, int]  # by class, for this workload
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryUse:
+    """Of each device in the pipeline stage that has the least room."""
+
+    capacity_bytes_per_device: int
+    weights_bytes_per_device: int
+    activation_bytes_per_device: int
+    runtime_bytes_per_device: int
+    kv_bytes_per_device: int  # room for KV and recurrent state
+    kv_used_bytes_per_device: int
+    kv_tokens: int  # of the replica, at this context
+    max_concurrency: int
+    placement: list[TierUse]
+
+
+def tier_uses(memory: MemoryBudget, sequences: float, context: float) -> list[TierUse]:
+    placement = memory.placement(sequences, context)
+    return [
+        TierUse(
+            tier.name,
+            round(tier.capacity),
+            {holding: round(by_tier[tier]) for holding, by_tier in placement.items() if by_tier.get(tier)},
+        )
+        for tier in memory.deployment.device.tiers
+    ]
+
+
+def memory_use(
+    memory: MemoryBudget, sequences: float, context: int, held_context: float | None = None
+) -> MemoryUse:
+    """`held_context` is what each sequence holds, where that is less than its whole context."""
+    stage, tiers = memory.tightest(context), tier_uses(memory, sequences, held_context or context)
+    return MemoryUse(
+        capacity_bytes_per_device=round(sum(tier.capacity for tier in memory.deployment.device.tiers)),
+        weights_bytes_per_device=round(stage.footprint.weights + stage.footprint.experts),
+        activation_bytes_per_device=round(stage.activations),
+        runtime_bytes_per_device=round(stage.runtime),
+        kv_bytes_per_device=round(max(stage.kv, 0)),
+        kv_used_bytes_per_device=sum(tier.held_bytes.get("kv", 0) for tier in tiers),
+        kv_tokens=memory.tokens(context),
+        max_concurrency=int(memory.sequences(context)),
+        placement=tiers,
+    )

@@ -1,0 +1,140 @@
+"""What an answer takes for granted, in words."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from tokenroof.architectures.model import Model
+from tokenroof.cost.decode_methods import PLAIN, Diffusion
+from tokenroof.cost.deployment import Deployment
+from tokenroof.cost.economics import OWNED, Site
+from tokenroof.cost.efficiency import fitted_family, has_relatives
+from tokenroof.cost.intervals import half_width, names_of, novelties, structure_of
+from tokenroof.deploy.decode_methods import decoding_warnings
+from tokenroof.deploy.deployments import assumes_fp8_cache
+from tokenroof.deploy.library import Library
+from tokenroof.deploy.sites import added_to_price
+from tokenroof.devices.prices import PRICE_BASES, rent_markup
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.workloads.requests import Requests
+
+OVERSTATED_CAPACITY = "kv-tokens is more than this memory holds; the figure is used as it is given."
+
+
+def past_context(model: Model) -> str:
+    return f"The context is past the {model.max_context or 0:,} tokens that the model's config allows."
+
+
+def speed_warnings(scenario: Scenario, deployment: Deployment, library: Library) -> Iterator[str]:
+    model, device, engine = deployment.model, deployment.device, deployment.engine
+    yield from (*model.warnings, *device.warnings, *engine.warnings)
+    yield from decoding_warnings(scenario, model, deployment.decoding)
+    if scenario.attention == "cascade" and model.attention != "cascade":
+        yield (
+            "Cascade attention is not applied: it needs layers whose cache grows, and one shared prefix of a "
+            "page or more, given as --cached-tokens or --prefix-tokens."
+        )
+    if assumes_fp8_cache(scenario, model, engine):
+        yield f"The KV cache is taken to be fp8, as in {engine.name}'s usual checkpoints; give --kv-dtype."
+    for arithmetic in sorted(arithmetics(model) - device.compute.keys()):
+        yield f"{device.name} has no {arithmetic} rate; those weights are multiplied at its bf16 rate."
+    if "hardware.tdp" in scenario.set and device.catalog_name:
+        yield "A changed TDP rescales power but not speed; --power-cap-w limits the same chip."
+    if engine.name != "ideal" and _is_unmeasured_sharding(deployment):
+        yield "Collectives across nodes and context parallelism have no measurements; their cost is assumed."
+    if any(fabric and fabric.timeout is not None for fabric in (device.scale_up, device.scale_out)):
+        yield "A collective that times out goes on without its stragglers; quality is not modelled."
+    if engine.name == "ideal" or library.machine(scenario):
+        return
+    if scenario.profile:
+        yield f"The profile has no entry for {engine.name} on {device.name}, so it is not applied."
+    family = fitted_family(device, library.fitted.constants)
+    if names_of(deployment)["device"] not in library.fitted.measured["device"]:
+        subject = f"{device.name}{', as changed,' * device.modified}"
+        yield f"{subject} has no measurements with {engine.name}; it inherits those of the {family} family."
+    if not has_relatives(device, library.fitted.constants):
+        yield "Kernel and host times are a GPU's, which this may not share; --engine ideal gives the bound."
+
+
+def round_warnings(deployment: Deployment, requests: Requests) -> Iterator[str]:
+    """Of a simulation, which takes each token's share of a round as a step."""
+    if deployment.decoding.tokens_per_round != 1:
+        yield "Each token takes its share of a round, so gaps are means and TTFT under load is low."
+    if isinstance(deployment.decoding, Diffusion) and np.ptp(requests.contexts):
+        yield "A diffusion step is priced for the mean request, and for others in proportion to context."
+
+
+def band_factors(scenario: Scenario, deployment: Deployment, library: Library) -> dict[str, float]:
+    """What "speed" and "ttft" are divided and multiplied by for their intervals. A roofline has none."""
+    if deployment.engine.name == "ideal":
+        return dict.fromkeys(library.fitted.bands, math.nan)
+    unseen = set(novelties(names_of(deployment), library.fitted.measured))
+    if library.machine(scenario) and not deployment.device.modified:
+        unseen -= {"device", "family"}
+    if _is_unmeasured_sharding(deployment) and "family" not in unseen:
+        unseen.add("device")
+    if deployment.model.attention or deployment.decoding != PLAIN:
+        unseen = unseen - {"model"} | {"architecture"}
+    if deployment.device.technologies:
+        unseen = unseen - {"device"} | {"family"}
+    structure = structure_of(deployment)
+    return {
+        name: math.exp(half_width(band, structure, unseen)) for name, band in library.fitted.bands.items()
+    }
+
+
+def _is_unmeasured_sharding(deployment: Deployment) -> bool:
+    return deployment.sharding.cp > 1 or deployment.sharding.tp > deployment.device.domain
+
+
+@lru_cache(maxsize=256)
+def arithmetics(model: Model) -> frozenset[str]:
+    return frozenset(matrix.dtype.arithmetic for block in model.blocks() for matrix in block.matrices)
+
+
+def price_warnings(scenario: Scenario, deployment: Deployment, site: Site) -> Iterator[str]:
+    device, added_usd = deployment.device, added_to_price(scenario, deployment.device)
+    if device.added_usd != added_usd:
+        yield "Your price is taken to include the technologies, so their own price is not added to it."
+    if scenario.price_basis == OWNED:
+        if math.isnan(site.capital_usd):
+            yield f"{device.name} has no known purchase price; give --purchase-usd."
+        elif not scenario.host_usd or not scenario.host_power_w:
+            yield "Owning is priced without all of the host and network; give --host-usd and --host-power-w."
+    elif added_usd and device.purchase_usd is None:
+        yield (
+            f"{device.name} has no purchase price to mark its rent up from, so the technologies are not "
+            "priced; --set hardware.purchase_usd."
+        )
+    elif math.isnan(site.usd_per_hour(0.0)):
+        other = "".join(f", or --price-basis {basis}" for basis in device.rental)
+        yield f"{device.name} has no {scenario.price_basis} price; give --usd-per-device-hour{other}."
+    if device.tdp is None:
+        yield f"{device.name} has no known TDP, so power, energy and carbon are unknown; --set hardware.tdp."
+
+
+def price_note(scenario: Scenario, deployment: Deployment, site: Site) -> str:
+    if scenario.price_basis == OWNED:
+        basis = f"owned for {site.lifetime_years:g} years, electricity at ${site.usd_per_kwh:g}/kWh"
+    elif scenario.usd_per_device_hour or _states_own_price(deployment, scenario.price_basis):
+        basis = "your own rental price"
+    else:
+        basis = f"{scenario.price_basis}: {PRICE_BASES[scenario.price_basis]}"
+    markup = rent_markup(deployment.device.rated.purchase_usd, added_to_price(scenario, deployment.device))
+    if scenario.price_basis != OWNED and markup not in (None, 1):
+        basis += f"; times {markup:.3g} for the technologies"
+    return f"{basis}; {site.utilization * 100:.3g}% utilization"
+
+
+def carbon_note(scenario: Scenario, site: Site) -> str:
+    grid = "your" if scenario.gco2e_per_kwh is not None else scenario.region
+    scope = f"{site.host_watts:g} W of host a device" if site.host_watts else "devices only"
+    life = f"{site.lifetime_years:g}-year life"
+    return f"{grid} grid at {site.grid_g_per_kwh:g} g/kWh, PUE {site.pue:g}, {scope}, {life}"
+
+
+def _states_own_price(deployment: Deployment, basis: str) -> bool:
+    device = deployment.device
+    return basis in device.rental and f"price.{basis.replace('-', '_')}" in device.assumed

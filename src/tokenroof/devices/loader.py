@@ -1,0 +1,164 @@
+"""A catalog name or a hardware file, with its bases and overrides, as a Device."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from types import MappingProxyType
+
+from tokenroof.base.errors import InputError, unknown_name
+from tokenroof.base.files import confined_to, exists, is_folder
+from tokenroof.devices.catalog import catalog_names, catalog_path, find_catalog_name
+from tokenroof.devices.device import Device, Fabric, Tier, fastest_first
+from tokenroof.devices.layers import Figures, Layer, file_layer, override_layer, stack
+
+DEFAULT_HOP_LATENCY_S = {"scale_up": 1e-6, "scale_out": 5e-6}
+_SPEED_TABLES = ("compute.", "systolic_array", "memory.", "fabric.")
+
+
+def load_device(spec: str | Path, overrides: Mapping[str, object] = MappingProxyType({})) -> Device:
+    """`overrides` are by dotted path."""
+    catalog_name, layers = _lineage(str(spec))
+    name = str(spec) if len(layers) > 1 or catalog_name is None else catalog_name
+    layers += [override_layer(path, value) for path, value in overrides.items()]
+    try:
+        merged = stack(layers)
+        device = _device(merged)
+    except InputError as error:
+        raise InputError(f"hardware {name}: {error}") from None
+    changed = _speed_figures(merged) != _speed_figures(layers[0])
+    return replace(
+        device,
+        catalog_name=catalog_name,
+        modified=changed and catalog_name is not None,
+        warnings=_inherited_costs(merged, layers) if changed else (),
+    )
+
+
+def _lineage(spec: str) -> tuple[str | None, list[Layer]]:
+    """The catalog entry at the root, if there is one, and the layers from the root up."""
+    layers: list[Layer] = []
+    files: dict[str, Path] = {}  # by real path
+    folder = Path()
+    while (catalog_name := find_catalog_name(spec)) is None:
+        try:
+            path = _hardware_file(spec, folder)
+            real_path = os.path.realpath(path)
+            if real_path in files:
+                circle = " -> ".join(file.name for file in (*files.values(), path))
+                raise InputError(f"the bases form a circle, {circle}; remove one base.")
+            layers.insert(0, file_layer(path))
+        except InputError as error:
+            if not files:
+                raise
+            raise InputError(f"in the base of {[*files.values()][-1]}: {error}") from None
+        files[real_path] = path
+        if layers[0].base is None:
+            return None, layers
+        spec, folder = layers[0].base, path.parent
+    return catalog_name, [_catalog_layer(catalog_name), *layers]
+
+
+@cache
+def _catalog_layer(name: str) -> Layer:
+    with confined_to(None):
+        return file_layer(catalog_path(name))
+
+
+def _hardware_file(spec: str, folder: Path) -> Path:
+    # Unlike pathlib's, this does not raise on an unknown user.
+    path = folder / os.path.expanduser(spec)  # noqa: PTH111
+    named_as_file = spec.lower().endswith(".toml") or os.sep in spec or "/" in spec
+    if "\0" not in spec and (named_as_file or (exists(path) and not is_folder(path))):
+        return path
+    hint = "`tokenroof hardware` lists them all; a FILE.toml describes your own."
+    raise unknown_name("hardware", spec, catalog_names(), hint)
+
+
+def _device(merged: Layer) -> Device:
+    figures = merged.figures
+    if "compute.bf16" not in figures:
+        raise InputError('compute.bf16 is missing; add bf16 = "989 TFLOP/s" under [compute], or a base.')
+    if figures.get("idle_power", 0) > figures.get("tdp", float("inf")):
+        raise InputError(
+            f"idle_power ({figures['idle_power']:g} W) is above tdp ({figures['tdp']:g} W); change one."
+        )
+    default_latencies = {
+        f"fabric.{level}.latency": seconds
+        for level, seconds in DEFAULT_HOP_LATENCY_S.items()
+        if _table(figures, f"fabric.{level}")
+    }
+    figures = figures | {path: value for path, value in default_latencies.items() if path not in figures}
+    return Device(
+        name=merged.labels["name"] or "unnamed",
+        description=merged.labels["description"] or "",
+        family=merged.labels.get("family"),
+        compute=_table(figures, "compute"),
+        systolic_array=figures.get("systolic_array"),
+        tiers=_tiers(figures),
+        on_chip_memory=figures.get("on_chip_memory"),
+        scale_up=_fabric(figures, "scale_up"),
+        scale_out=_fabric(figures, "scale_out"),
+        tdp=figures.get("tdp"),
+        idle_power=figures.get("idle_power"),
+        rental={basis.replace("_", "-"): usd for basis, usd in _table(figures, "price").items()},
+        purchase_usd=figures.get("purchase_usd"),
+        embodied_kgco2e=figures.get("embodied_kgco2e"),
+        sources=merged.sources,
+        assumed=tuple(path for path in figures if path not in merged.sources),
+    )
+
+
+def _table(figures: Figures, prefix: str) -> Figures:
+    start = f"{prefix}."
+    return {path.removeprefix(start): value for path, value in figures.items() if path.startswith(start)}
+
+
+def _tiers(figures: Figures) -> tuple[Tier, ...]:
+    names = dict.fromkeys(path.partition(".")[0] for path in _table(figures, "memory"))
+    tables = {name: _table(figures, f"memory.{name}") for name in names}
+    if not tables:
+        raise InputError("there is no memory; add a tier such as [memory.hbm] with capacity and bandwidth.")
+    missing = {name: [key for key in ("capacity", "bandwidth") if key not in tables[name]] for name in names}
+    for name in names:
+        if missing[name]:
+            whole = ", ".join(other for other in names if not missing[other])
+            choice = f"name an existing tier ({whole}), or " if whole else ""
+            raise InputError(
+                f"memory.{name} has no {' or '.join(missing[name])}; "
+                f"{choice}give a new tier both capacity and bandwidth."
+            )
+    return fastest_first(*(Tier(name, **table) for name, table in tables.items()))
+
+
+def _fabric(figures: Figures, level: str) -> Fabric | None:
+    table = _table(figures, f"fabric.{level}")
+    if table and "bandwidth" not in table:
+        raise InputError(f'fabric.{level} has no bandwidth; give one such as "450 GB/s" or "400 Gb/s".')
+    return Fabric(**table) if table else None
+
+
+def _speed_figures(layer: Layer) -> Figures:
+    return {
+        path: value
+        for path, value in layer.figures.items()
+        if path.startswith(_SPEED_TABLES) and not path.endswith(".stacks")
+    }
+
+
+def _inherited_costs(merged: Layer, layers: list[Layer]) -> tuple[str, ...]:
+    root, *changes = layers
+    inherited = dict.fromkeys(
+        path.partition(".")[0]
+        for path in merged.figures
+        if not path.startswith((*_SPEED_TABLES, "on_chip_memory"))
+        and not any(path in layer.figures for layer in changes)
+    )
+    if not inherited:
+        return ()
+    keys = ", ".join("usd_per_hour" if key == "price" else key for key in inherited)
+    return (
+        f"The hardware is changed, but its price and power figures ({keys}) are still those of "
+        f"{root.labels['name']}; set them to cost the change.",
+    )

@@ -1,0 +1,122 @@
+"""The devices that a plan may choose from."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from tokenroof.base.errors import InputError
+from tokenroof.cost.parallelism import check_sharding
+from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.sites import site_of
+from tokenroof.devices.catalog import catalog_names
+from tokenroof.planning.goal import Question
+from tokenroof.planning.replica_configs import Shape, shapes_of
+from tokenroof.scenario.parsers import listed
+from tokenroof.scenario.scenario import Scenario
+
+Amount = TypeVar("Amount")
+
+
+class Offer(NamedTuple):
+    question: Question  # with what the devices decide about its objective
+    shapes: list[Shape]
+    warnings: list[str]
+
+
+def offer_of(question: Question) -> Offer:
+    scenario, library, warnings = question.scenario, question.library, []
+    specs = [spec for spec in listed(scenario.hardware) if spec] or catalog_names()
+    if len(specs) > 1 and (scenario.usd_per_device_hour or scenario.purchase_usd or scenario.kv_tokens):
+        raise InputError(
+            "usd-per-device-hour, purchase-usd and kv-tokens describe one device; use --price DEVICE=USD."
+        )
+    if scenario.hardware is None and scenario.overrides("hardware"):
+        raise InputError("--set hardware... needs the devices that it changes; name them with --hardware.")
+    scenarios = _by_name(question, specs)
+    prices, available = (
+        _by_device(question, entries, scenarios.keys()) for entries in (scenario.price, scenario.available)
+    )
+
+    scenarios = {
+        name: each.updated({"usd_per_device_hour": prices.get(name)}) for name, each in scenarios.items()
+    }
+    devices = {name: library.device(each) for name, each in scenarios.items()}
+    sites = {name: site_of(each, devices[name]) for name, each in scenarios.items()}
+    unpriced = [
+        name for name, site in sites.items() if math.isnan(site.usd_per_hour(devices[name].tdp or math.nan))
+    ]
+    objective = question.objective
+    if objective == "cost" and len(unpriced) == len(devices) and not scenario.max_usd_per_hour:
+        objective = "devices"
+        warnings.append(
+            "No device has a price, so the objective is the fewest devices; give --price DEVICE=USD."
+        )
+    only_counts_bound = question.load is None and not (
+        scenario.max_devices or scenario.max_usd_per_hour or scenario.max_kw
+    )
+    lacking = {
+        f"have no {scenario.price_basis} price (give --price DEVICE=USD, or another --price-basis)": (
+            unpriced if objective == "cost" or scenario.max_usd_per_hour else []
+        ),
+        "have no --available count to bound the traffic": (
+            [name for name in devices if name not in available] if only_counts_bound else []
+        ),
+        "have no known TDP": [
+            name
+            for name, device in devices.items()
+            if not device.tdp
+            and (objective in ("energy", "carbon") or scenario.max_kw or scenario.power_cap_w)
+        ],
+    }
+    for reason, names in lacking.items():
+        if names := [name for name in names if scenarios.pop(name, None)]:
+            warnings.append(f"Left out, since they {reason}: {', '.join(names)}.")
+    if not scenarios:
+        raise InputError(
+            warnings[-1].replace("Left out, since they", "there is nothing to compare, since the devices")
+        )
+
+    embodied = all(devices[name].embodied_kgco2e is not None for name in scenarios)
+    if objective == "carbon" and not embodied:
+        warnings.append(
+            "Some devices' embodied footprints are unknown, so plans are ranked by operational carbon."
+        )
+    question = replace(question, objective=objective, counts_embodied=embodied)
+    shapes = [
+        shape
+        for name, each in scenarios.items()
+        for shape in shapes_of(each, library, question.longest_context, available.get(name, math.inf))
+    ]
+    if not shapes and scenario.tp:
+        first = next(iter(scenarios.values())).model_copy(update={"weight_dtype": None, "kv_dtype": None})
+        deployment = deployment_of(first, library)
+        check_sharding(deployment.model, deployment.device, deployment.sharding)
+    return Offer(question, shapes, warnings)
+
+
+def _by_name(question: Question, specs: Sequence[str]) -> dict[str, Scenario]:
+    scenarios: dict[str, Scenario] = {}
+    for spec in specs:
+        own = question.scenario.updated({"hardware": spec})
+        device = question.library.device(own)
+        first = scenarios.setdefault(device.name, own)
+        if question.library.device(first) != device:
+            raise InputError(
+                f"{first.hardware} and {spec} are both named {device.name}; give one file another `name`."
+            )
+    return scenarios
+
+
+def _by_device(
+    question: Question, entries: Mapping[str, Amount], names: Collection[str]
+) -> dict[str, Amount]:
+    """Keyed by the devices' own names, however the user spelt them."""
+    by_name = {}
+    for typed, amount in entries.items():
+        own = next((name for name in names if name.lower() == typed.lower()), None)
+        name = own or question.library.device(Scenario(hardware=typed)).name
+        if name not in names:
+            raise InputError(f"{typed} is not among the devices that are searched; add it to --hardware.")
+        by_name[name] = amount
+    return by_name

@@ -1,0 +1,121 @@
+"""In words: why a plan ranks where it does or misses, and what to doubt in it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tokenroof.base.errors import InputError
+from tokenroof.deploy.warnings import past_context, round_warnings, speed_warnings
+from tokenroof.planning.goal import Question
+from tokenroof.planning.launch_commands import launch_notes
+from tokenroof.planning.replica_counts import score
+from tokenroof.planning.trials import Trial
+from tokenroof.scenario.parsers import spelt
+
+_BEST = {
+    "cost": "the cheapest",
+    "devices": "the fewest devices",
+    "energy": "the least power",
+    "carbon": "the least carbon",
+    "traffic": "the most traffic",
+}
+_WORSE = {
+    "cost": "dearer",
+    "devices": "more devices",
+    "energy": "more power",
+    "carbon": "more carbon",
+    "traffic": "less traffic",
+}
+# A trace shows a fleet in a steady state only if it lasts several times as long as a request does.
+_STEADY_LIFETIMES, _LEAST_LIFETIMES = 5, 2
+
+
+def why(question: Question, trial: Trial, best: Trial, plain: Trial | None) -> str:
+    objective = question.objective
+    if trial is best:
+        reasons = [_BEST[objective].capitalize()]
+        if plain and plain is not trial:
+            gain = abs(score(question, trial) / score(question, plain) - 1)
+            how = (
+                "no prefill stalls its decodes"
+                if trial.design.kind == "disaggregated"
+                else "each device takes the prompts that suit it"
+            )
+            reasons.append(f"{gain:.0%} better than the best plain fleet of one type, as {how}")
+    else:
+        gap = abs(score(question, trial) / score(question, best) - 1)
+        reasons = [f"{gap:.0%} {_WORSE[objective]}" if gap > 0.005 else "As good as the first"]
+        ratios = {
+            "lower TTFT": (trial.latencies["ttft_ms"], best.latencies["ttft_ms"]),
+            "lower TPOT": (trial.latencies["tpot_ms"], best.latencies["tpot_ms"]),
+            "fewer devices": (trial.footing.devices, best.footing.devices),
+            "less power": (trial.footing.power_kw, best.footing.power_kw),
+        }
+        gains = [
+            f"{1 - mine / theirs:.0%} {name}"
+            for name, (mine, theirs) in ratios.items()
+            if mine < 0.95 * theirs
+        ]
+        if len(trial.counts) < len(best.counts):
+            gains.append("one pool to run")
+        if gains:
+            reasons.append("it has " + " and ".join(gains[:2]))
+    if trial.misses:
+        tightest = max(trial.misses, key=trial.misses.__getitem__)
+        if not math.isnan(used := trial.latencies[tightest] / question.limits[tightest]):
+            reasons.append(f"{tightest[:4].upper()} is at {used:.0%} of its limit")
+    return "; ".join(reasons) + "."
+
+
+def why_not(question: Question, trial: Trial, binding: str) -> str:
+    reasons = ["requests arrive faster than they are served"] * trial.overloaded + [
+        "some requests do not fit"
+    ] * trial.rejected
+    for name, limit in question.limits.items():
+        if trial.misses[name] > 1:
+            close = ", too close for another seed" * (trial.latencies[name] <= limit)
+            reasons.append(
+                f"{name[:4].upper()} is {trial.latencies[name]:,.4g} ms against {limit:,g}{close}".replace(
+                    "e+0", "e"
+                )
+            )
+    return f"Held back by {spelt(binding)}: {'; '.join(reasons) or 'it is over that budget'}."
+
+
+def plan_warnings(question: Question, trials: Sequence[Trial], stored_dtype: str) -> Iterator[str]:
+    yield from question.sample.warnings
+    if not question.limits:
+        yield "No latency limit is given, so a plan need only keep up; add --ttft-ms or --tpot-ms."
+    if turned_away := 1 - question.accepted.mean():
+        cause, fix = "--max-model-len", ""
+        if not question.scenario.max_model_len:
+            cause = f"The model's limit of {question.longest_context:,} tokens"
+            fix = " If you extend its context, give --max-model-len."
+        yield f"{cause} turns away {turned_away:.2%} of the requests; the figures are for the rest.{fix}"
+    for trial in trials:
+        if _trace_lifetimes(question, trial) < _STEADY_LIFETIMES:
+            yield "The trace is short for this load, so a fleet that falls behind in the long run may pass."
+        for group in trial.design.groups:
+            deployment = group.shape.memory.deployment
+            yield from speed_warnings(
+                question.scenario.updated(group.shape.options), deployment, question.library
+            )
+            yield from round_warnings(deployment, question.sample)
+            yield from launch_notes(deployment, group.role, stored_dtype)
+            if question.longest_context > (deployment.model.max_context or math.inf):
+                yield past_context(deployment.model)
+
+
+def check_trace_fills(question: Question, best: Trial) -> None:
+    if question.load is None and _trace_lifetimes(question, best) < _LEAST_LIFETIMES:
+        raise InputError(
+            f"the trace's {len(question.sample):,} requests are too few to fill a fleet of this budget; "
+            "give a longer trace or a smaller budget, or use --input-tokens and --output-tokens."
+        )
+
+
+def _trace_lifetimes(question: Question, trial: Trial) -> float:
+    """The trace's requests over those that the fleet holds at once in a steady state (Little's law)."""
+    if not question.scenario.trace or not trial.in_flight:
+        return math.inf
+    held = trial.load if question.closed else trial.load * trial.in_flight / trial.requests_per_s
+    return len(question.sample) / held

@@ -1,0 +1,199 @@
+"""The fewest replicas of one design that carry the load, or the most load that its budget carries."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tokenroof.planning.designs import Counts, Design
+from tokenroof.planning.goal import Question
+from tokenroof.planning.trials import Bench, Trial
+from tokenroof.scenario.parsers import MOST_REPLICAS
+
+# A rough search ends within this factor of the edge, which a confirming one then meets in smaller steps.
+_ROUGH_TOLERANCE, _FINE_STEP = 1.04, 1.025
+_FIRST_GROWTH = 1.2
+# A fleet this many times the estimate's that still misses is held back by latency, not by load.
+_HOPELESS = 12
+_MOST_REBALANCES = 2
+# Short runs are noisy, so what missed by less than this in one is tried again in a long one.
+_NEARLY = 1.12
+
+
+class Order(NamedTuple):
+    question: Question
+    design: Design
+    cutoff: float  # a score that is not worth reaching, because other plans are as good
+
+
+class Confirmation(NamedTuple):
+    question: Question
+    rough: Trial
+    cutoff: float
+
+
+def score(question: Question, trial: Trial) -> float:
+    """Lower is better."""
+    return -trial.load if question.load is None else trial.footing.score(question)
+
+
+def bound(question: Question, design: Design) -> float:
+    """The best score that the estimate allows."""
+    if question.load is None:
+        splits = splits_of(question, design)
+        return -design.most_load(splits[0]) if splits else math.inf
+    counts = design.least_counts(question, question.load)
+    return math.inf if design.exceeded(question, counts) else design.footing(counts).score(question)
+
+
+def size_roughly(order: Order) -> Trial | None:
+    """A trial that passed, or else the last that did not; None if nothing was worth simulating."""
+    question, design, cutoff = order
+    bench = Bench(question, design, rough=True)
+    if question.load is None:
+        return _most_load(bench, -cutoff)
+    return Sizer(bench, question.load, cutoff, _FIRST_GROWTH).least(
+        design.least_counts(question, question.load)
+    )
+
+
+def confirm(order: Confirmation) -> Trial | None:
+    """From a rough answer, the nearest that holds in a long run with a margin."""
+    question, rough, cutoff = order
+    if question.scenario.trace and not question.seeded:  # that run was already the whole of it
+        return rough
+    bench = Bench(question, rough.design)
+    if question.load is not None:
+        return Sizer(bench, question.load, cutoff, _FINE_STEP).least(rough.counts)
+    # The margin nearly always costs a step, so the first try is already one down.
+    trial, step = bench.trial(rough.counts, _rounded(rough.load / _FINE_STEP)), _FINE_STEP
+    while not trial.passed:
+        load = _rounded(trial.load / max(step, min(trial.miss**0.7, _FIRST_GROWTH)))
+        if -load >= cutoff or load < rough.load / _HOPELESS:
+            break
+        trial, step = bench.trial(rough.counts, load), step**1.5
+    return trial
+
+
+@dataclass(frozen=True)
+class Sizer:
+    bench: Bench
+    load: float
+    cutoff: float
+    step: float  # the factor by which a count first moves
+
+    def allowed(self, counts: Counts) -> bool:
+        question, design = self.bench.question, self.bench.design
+        return not design.exceeded(question, counts) and design.footing(counts).score(question) < self.cutoff
+
+    def least(self, start: Counts) -> Trial | None:
+        """Grow whichever group is short until it passes, and then take back from each what it can spare."""
+        if not self.allowed(start):
+            return None
+        failed = [0] * len(start)
+        trial, growth = self.bench.trial(start, self.load), self.step
+        while not trial.passed:
+            counts = trial.counts
+            for group in _short_groups(trial):
+                failed[group] = counts[group]
+                wanted = max(counts[group] + 1, round(counts[group] * growth))
+                most = largest(lambda count: self.allowed(_with(counts, group, count)), wanted)  # noqa: B023
+                counts = _with(counts, group, max(most, counts[group]))
+            if counts == trial.counts or trial.rejected or sum(trial.counts) > _HOPELESS * sum(start):
+                return trial
+            trial, growth = self.bench.trial(counts, self.load), growth**1.5
+        for group, too_few in enumerate(failed):
+            trial = self._shrunk(trial, group, too_few)
+        return trial
+
+    def _shrunk(self, trial: Trial, group: int, too_few: int) -> Trial:
+        bench = self.bench
+        tolerance = _ROUGH_TOLERANCE if bench.rough else _FINE_STEP
+        while (enough := trial.counts[group]) > max(too_few + 1, too_few * tolerance):
+            fewer = (too_few + enough) // 2 if too_few else min(enough - 1, round(enough / self.step))
+            counts = _with(trial.counts, group, fewer)
+            if not bench.rough and not too_few and not self._nearly_passes(counts, enough - fewer):
+                break
+            attempt = bench.trial(counts, self.load)
+            if attempt.passed:
+                trial = attempt
+            else:
+                too_few = fewer
+        return trial
+
+    def _nearly_passes(self, counts: Counts, saved: int) -> bool:
+        """Asked only where the saving is more than the rough search's own error."""
+        if saved < sum(counts) * (_ROUGH_TOLERANCE**2 - 1):
+            return False
+        glance = self.bench.roughly().trial(counts, self.load)
+        return glance.miss <= _NEARLY and not glance.overloaded
+
+
+def splits_of(question: Question, design: Design) -> list[Counts]:
+    """Counts that use up the budget, the most promising first."""
+
+    def most(counts: Callable[[int], Counts]) -> int:
+        return largest(lambda count: not design.exceeded(question, counts(count)), MOST_REPLICAS)
+
+    if len(design.groups) == 1:
+        return [(count,) for count in [most(lambda count: (count,))] if count]
+    first = most(lambda count: (count, 1))
+    firsts = sorted({max(1, round(first * step / 50)) for step in range(1, 51)}) if first else []
+    splits = [(count, most(lambda other: (count, other))) for count in firsts]  # noqa: B023
+    return sorted(splits, key=lambda counts: -design.most_load(counts))
+
+
+def _most_load(bench: Bench, to_beat: float) -> Trial | None:
+    splits = sorted(best := splits_of(bench.question, bench.design))
+    if not splits:
+        return None
+    place, passed, tried = splits.index(best[0]), None, set[int]()
+    while place in range(len(splits)) and place not in tried and len(tried) <= _MOST_REBALANCES:
+        tried.add(place)
+        found, failed = _highest(bench, splits[place], max(to_beat, passed.load if passed else 0.0))
+        passed = found or passed
+        if failed is None or (passed and not found and len(tried) > 1):
+            break
+        # Move replicas to the pool that gave out first.
+        place += 1 if 0 in _short_groups(failed) else -1
+    return passed or failed
+
+
+def _highest(bench: Bench, counts: Counts, to_beat: float) -> tuple[Trial | None, Trial | None]:
+    """The highest load above `to_beat` that passes, and the lowest that fails."""
+    ceiling, passed, failed = bench.design.most_load(counts), None, None
+    load = _rounded(to_beat * _ROUGH_TOLERANCE if to_beat > 0 else ceiling / _FIRST_GROWTH)
+    while load < ceiling * _FIRST_GROWTH:
+        trial = bench.trial(counts, load)
+        passed, failed = (trial, failed) if trial.passed else (passed, trial)
+        if passed:
+            high = failed.load if failed else max(ceiling, passed.load * _ROUGH_TOLERANCE**2)
+            if high <= passed.load * _ROUGH_TOLERANCE:
+                break
+            load = _rounded(math.sqrt(passed.load * high))
+        elif to_beat > 0 or load < ceiling / _HOPELESS**2:
+            break
+        else:
+            load = _rounded(load * load / ceiling)
+    return passed, failed
+
+
+def _short_groups(trial: Trial) -> list[int]:
+    if trial.design.kind != "disaggregated":
+        return list(range(len(trial.counts)))
+    short = [group for group, name in enumerate(("ttft_ms", "tpot_ms")) if trial.misses.get(name, 0) > 1]
+    return short or [0 if trial.queues_to_start else 1]
+
+
+def largest(holds: Callable[[int], bool], most: int) -> int:
+    """The largest count up to `most` for which it holds, or 0."""
+    return bisect_left(range(1, most + 1), True, key=lambda count: not holds(count))
+
+
+def _with(counts: Counts, group: int, count: int) -> Counts:
+    return (*counts[:group], count, *counts[group + 1 :])
+
+
+def _rounded(load: float) -> float:
+    return float(f"{load:.4g}")

@@ -1,0 +1,181 @@
+"""Stages of work on real hardware. Every second and joule of work comes from the steady-state model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenroof.base.arrays import Values
+from tokenroof.base.errors import InputError
+from tokenroof.cost.memory import MemoryBudget
+from tokenroof.cost.power import idle_watts
+from tokenroof.deploy.candidates import pinned
+from tokenroof.deploy.library import Library
+from tokenroof.deploy.sites import site_of
+from tokenroof.reasoning.strategies import Stages
+from tokenroof.scenario.options.replica import PriceOptions
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.steady.estimator import Answered, Points, Unanswered, answer
+from tokenroof.steady.modes import admissible
+
+_FIGURES = ("requests_per_s", "running_requests", "tpot_ms", "usd_per_request", "energy_j_per_request")
+# What a separate verifier keeps of the scenario: the site and the hardware, but nothing that suits one model.
+_SITE_OPTIONS = (
+    *("hardware", "with_", "engine", "engine_version", "gpu_memory_utilization"),
+    *("concurrency", "power_cap_w", "profile", *PriceOptions.model_fields),
+)
+# No traffic that a scenario file describes applies, and a sequence's cached tokens are its own.
+_STEADY = {"mode": "offline", "trace": None, "workload": None, "prefix_tokens": 0, "prefix_caching": False}
+_NO_IMAGES = {"image_tokens": None, "images": None}
+_SETTLED = 1e-3
+_MOST_ROUNDS = 50
+
+
+class DoesNotFitError(Exception):
+    """The message says why not."""
+
+
+class Bill(NamedTuple):
+    """For one problem, with an entry for each stage. NaN is an unknown."""
+
+    seconds: Values  # from the stage's start to its end
+    token_s: Values  # between two tokens of a sequence
+    replica_s: Values  # the problem's share of the replica's time
+    usd: Values
+    joules: Values
+    running: Values  # sequences in the batch, of all problems
+    room: Values  # sequences that the KV capacity holds
+    bottleneck: Values
+
+
+@dataclass(frozen=True)
+class Replica:
+    """A deployment that holds the longest of some stages, under a load that keeps it busy."""
+
+    scenario: Scenario
+    library: Library
+    memory: MemoryBudget
+    warnings: dict[str, None]  # in the order of their first appearance
+
+    @classmethod
+    def holding(cls, stages: Stages, scenario: Scenario, library: Library) -> "Replica":
+        scenario = scenario.model_copy(update=_STEADY)
+        points = _points(stages.spread(), np.nan, follows=False)
+        longest = points.take(np.argmax(points.input_tokens + points.output_tokens, keepdims=True))
+        # A sequence that has nothing to share with attends as usual.
+        alone = (
+            scenario.model_copy(update={"attention": None}) if scenario.attention == "cascade" else scenario
+        )
+        (outcome,) = _answers(alone, longest, library)
+        return cls(
+            pinned(scenario, outcome.memory.deployment),
+            library,
+            outcome.memory,
+            dict.fromkeys(outcome.warnings),
+        )
+
+    @property
+    def load(self) -> float:
+        """Sequences in flight; NaN is as many as fit."""
+        return float(self.scenario.concurrency or np.nan)
+
+    def bill(self, stages: Stages, load: Values, warns: bool = True) -> Bill:
+        """The first sequence of each branch prefills its context, and the others find it cached."""
+        stages = stages.spread()
+        followers = stages.sequences - stages.branches
+        own = _points(stages, load, follows=False)
+        first = other = self._figures(own, warns)
+        if self.scenario.image_tokens:  # which pass the encoder only with the prompt's first prefill
+            later = self._figures(own, warns, **_NO_IMAGES)
+            first = {
+                name: np.where(stages.cached < stages.prompt, first[name], later[name]) for name in first
+            }
+        shares, sibling = self.scenario.attention == "cascade", first
+        if shares and np.any(stages.branches > 1):  # of which only the first holds and reads the prompt
+            prompt = {"prefix_caching": True, "prefix_tokens": int(stages.prompt[0]), "prefixes": 1}
+            sibling = self._figures(own, warns, **prompt, **_NO_IMAGES)
+        if followers.any():
+            other = self._figures(
+                _points(stages, load, follows=True), warns, prefix_caching=shares, **_NO_IMAGES
+            )
+
+        def total(name: str) -> Values:
+            return first[name] + (stages.branches - 1) * sibling[name] + followers * other[name]
+
+        # Each sequence takes the share of the replica's room that it would among its own kind.
+        replica_s, running = total("replica_s"), stages.sequences / total("share")
+        in_flight = np.maximum(np.fmax(load, running), stages.sequences)
+        return Bill(
+            seconds=replica_s * in_flight / stages.sequences,  # Little's law
+            token_s=np.nan_to_num(first["tpot_ms"]) / 1e3,
+            replica_s=replica_s,
+            usd=total("usd_per_request"),
+            joules=total("energy_j_per_request"),
+            running=running,
+            room=first["room"],
+            bottleneck=other["bottleneck"],
+        )
+
+    def bill_with_pauses(self, stages: Stages, pauses_s: float, load: Values, warns: bool = True) -> Bill:
+        """Sequences keep their KV while they wait for a tool, so fewer run than the memory holds."""
+        bill = self.bill(stages, load, warns)
+        if not pauses_s:
+            return bill
+        in_flight = np.where(np.isnan(load), bill.room, load)
+        held, most = np.minimum(in_flight, bill.room), bill.running
+        active, share = bill.running * bill.replica_s, 1.0
+        for _ in range(_MOST_ROUNDS):
+            earlier, share = share, float(active.sum() / (active.sum() + pauses_s))
+            bill = self.bill(stages, np.clip(held * share, 1.0, np.maximum(most, 1.0)), warns=False)
+            active = bill.seconds
+            if abs(share / earlier - 1) < _SETTLED:
+                break
+        # With less than one sequence running on average, the replica idles and is still paid for.
+        idle_s = np.maximum(active * (1 + pauses_s / active.sum()) / held - bill.replica_s, 0.0)
+        idle_s *= held * share < 1
+        deployment = self.memory.deployment
+        site, watts = site_of(self.scenario, deployment.device), idle_watts(deployment)
+        device_s = idle_s * deployment.sharding.devices
+        return bill._replace(
+            seconds=active + (active + pauses_s / len(active)) * (in_flight / held - 1),
+            replica_s=bill.replica_s + idle_s,
+            usd=bill.usd + site.paid_hours(device_s) * site.usd_per_hour(watts),
+            joules=bill.joules + device_s * watts,
+        )
+
+    def _figures(self, points: Points, warns: bool, **changes: object) -> dict[str, Values]:
+        figures = {name: np.empty(len(points.input_tokens)) for name in (*_FIGURES, "room", "bottleneck")}
+        for outcome in _answers(self.scenario.model_copy(update=changes), points, self.library):
+            room = np.maximum(admissible(outcome.memory, outcome.lengths), 1.0)
+            found = outcome.figures | {"room": room, "bottleneck": outcome.bottleneck}
+            for name, values in figures.items():
+                values[outcome.rows] = found[name]
+            if warns:
+                self.warnings.update({text: None for text, rows in outcome.cautions.items() if np.any(rows)})
+        return figures | {
+            "replica_s": 1 / figures["requests_per_s"],
+            "share": 1 / figures["running_requests"],
+        }
+
+
+def verifier_scenario(scenario: Scenario) -> Scenario:
+    if scenario.verifier is None:
+        return scenario
+    kept = {name: value for name, value in scenario.given().items() if name in _SITE_OPTIONS}
+    changes = {path: value for path, value in scenario.set.items() if path.startswith("hardware.")}
+    return Scenario().model_copy(update={**kept, "model": scenario.verifier, "set": changes})
+
+
+def _points(stages: Stages, load: Values, follows: bool) -> Points:
+    """The cost model needs a token to start from, and scoring a context yields one."""
+    cached = stages.context if follows else stages.cached
+    concurrency = np.broadcast_to(load, stages.context.shape)
+    return Points(np.maximum(stages.context, 1.0), np.maximum(stages.output, 1.0), cached, concurrency)
+
+
+def _answers(scenario: Scenario, points: Points, library: Library) -> Iterator[Answered]:
+    for outcome in answer(scenario, points, library):
+        if isinstance(outcome, Unanswered):
+            raise InputError(outcome.reason) if outcome.memory is None else DoesNotFitError(outcome.reason)
+        yield outcome

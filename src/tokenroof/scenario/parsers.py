@@ -1,0 +1,199 @@
+"""The kinds of value that options take, read the same way from flags, files, table cells and Python."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal
+
+from pydantic import BeforeValidator
+
+from tokenroof.base.errors import InputError, unknown_name
+from tokenroof.base.units import (
+    DOLLAR_SIGN,
+    parse_amount,
+    parse_between,
+    parse_count_between,
+    parse_quantity,
+    parse_share,
+    parse_switch,
+)
+
+MOST_TOKENS = 100_000_000
+MOST_REQUESTS = 10_000_000
+MOST_REPLICAS = 30_000
+MOST_DEVICES = 65_536
+MOST_DRAFT_TOKENS = 32
+CACHED_PAST_PROMPT = (
+    "cached-tokens (or a workload's shared prefix) exceeds input-tokens; it lies within the prompt, so give "
+    "a lower --cached-tokens."
+)
+IMAGES_PAST_PROMPT = "image-tokens exceeds input-tokens; the images lie within the prompt, so raise that."
+# A comma before KEY= continues a value, as in hbf:stacks=2,replace=1.
+_BETWEEN_VALUES = re.compile(r",(?!\s*[A-Za-z][\w-]*\s*=)")
+# Only `reason` takes an empty prompt, for formulas that leave it out.
+EMPTY_PROMPT = "input-tokens: 0 is out of range; a prompt has at least 1 token."
+
+
+def count(least: int, most: int) -> BeforeValidator:
+    return BeforeValidator(lambda value: parse_count_between(value, least, most))
+
+
+def amount(most: float, least: float | None = None) -> BeforeValidator:
+    """A plain number, above zero unless `least` says otherwise."""
+    if least is None:
+        return BeforeValidator(lambda value: parse_amount(value, most=most))
+    return BeforeValidator(lambda value: parse_between(value, least, most))
+
+
+def choice(kind: str, names: Collection[str], aliases: Mapping[str, str] | None = None) -> BeforeValidator:
+    def parse(value: object) -> str:
+        name = _text(value).lower()
+        name = (aliases or {}).get(name, name.replace("_", "-").replace(" ", "-"))
+        if name not in names:
+            raise unknown_name(kind, str(value), names)
+        return name
+
+    # The explorer's menus and its OpenAPI description read the names from the JSON schema.
+    return BeforeValidator(parse, json_schema_input_type=Literal[tuple(names)])
+
+
+def _text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return str(os.fspath(value))
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
+        raise InputError(f"{value!r} is not a name; give one as text.")
+    return str(value).strip()
+
+
+def _watts(value: object) -> float:
+    """The option's name carries the unit, so a bare number is no guess."""
+    bare = str(value).strip().replace(".", "", 1).isdigit()
+    return parse_quantity(f"{value} W" if bare else value, "watts")
+
+
+def _technologies(value: object) -> list[str]:
+    from tokenroof.devices.technologies.registry import checked_specs
+
+    return checked_specs(map(_text, value if isinstance(value, list | tuple) else [value]))
+
+
+def _attention(value: object) -> str:
+    from tokenroof.architectures.transforms.attention import read_attention
+
+    name, _ = read_attention(_text(value))
+    return name + "".join(_text(value).partition(":")[1:])
+
+
+def _assignments(value: object, split: Callable[[str], Any]) -> dict[str, Any]:
+    """From "KEY=VALUE" strings, or from a mapping, whose nested tables become dotted keys."""
+    if isinstance(value, Mapping):
+        found: dict[str, Any] = {}
+        for key, entry in value.items():
+            if isinstance(entry, Mapping):
+                found |= {f"{key}.{inner}": each for inner, each in _assignments(entry, split).items()}
+            else:
+                found[str(key)] = split(entry) if isinstance(entry, str) else entry
+        return found
+    pairs = [str(each).partition("=") for each in (value if isinstance(value, list | tuple) else [value])]
+    for key, _, entry in pairs:
+        if not key.strip() or not entry.strip():
+            raise InputError(f"{key!r} lacks a name or a value; write NAME=VALUE.")
+    keys = [key.strip() for key, _, _ in pairs]
+    if repeated := [key for key, times in Counter(keys).items() if times > 1]:
+        raise InputError(f"{repeated[0]} is given twice; keep one.")
+    return {key: split(entry) for key, (_, _, entry) in zip(keys, pairs, strict=True)}
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
+
+
+def _overrides(value: object) -> dict[str, Any]:
+    overrides = _assignments(value, _unquoted)
+    for path in overrides:
+        if not is_override(path):
+            raise InputError(
+                f"{path!r} must start with hardware. or model., as in hardware.memory.hbm.bandwidth or "
+                "model.num_hidden_layers."
+            )
+    return overrides
+
+
+def _list(value: object) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        raise InputError(f"{str(value)[:40]!r} is not a list; write one in square brackets.")
+    return list(value)
+
+
+def _settings(value: object) -> dict[str, Any]:
+    entries = _assignments(value, _unquoted).items()
+    return {key if is_override(key) else option_key(key): entry for key, entry in entries}
+
+
+def is_override(name: str) -> bool:
+    return name.startswith(("hardware.", "model."))
+
+
+def with_overrides_apart(cells: Mapping[str, Any]) -> dict[str, Any]:
+    """Columns that name options or paths, as options. An empty cell is None, and changes nothing."""
+    options = {name: cell for name, cell in cells.items() if not is_override(name)}
+    return options | {
+        "set": {name: cell for name, cell in cells.items() if is_override(name) and cell is not None}
+    }
+
+
+def _grid(value: object) -> dict[str, list[Any]]:
+    grid = {}
+    for key, entry in _assignments(
+        value, lambda text: [_unquoted(each) for each in _BETWEEN_VALUES.split(text)]
+    ).items():
+        values = list(entry) if hasattr(entry, "__iter__") else [entry]
+        if not values or "" in values:
+            raise InputError(f"{key} has an empty value; list values as {key}=A,B,C.")
+        # numpy's numbers become Python's, which a scenario file can hold.
+        plain = [each.item() if hasattr(each, "item") else each for each in values]
+        grid[key if is_override(key) else option_key(key)] = plain
+    return grid
+
+
+def listed(option: str | None) -> Sequence[str | None]:
+    """The values of an option that a plan takes as A,B,C."""
+    return (
+        [None]
+        if option is None
+        else list(dict.fromkeys(each.strip() for each in option.split(",") if each.strip()))
+    )
+
+
+def option_key(typed: str) -> str:
+    return typed.strip().lower().lstrip("-").replace("-", "_").replace(" ", "_")
+
+
+def spelt(name: str) -> str:
+    """An option's name as a flag."""
+    return "--" + written(name).replace("_", "-")
+
+
+def written(name: str) -> str:
+    """An option's name in files and messages. Only Python needs the underscore of `with_`."""
+    return name.removesuffix("_")
+
+
+TEXT = BeforeValidator(_text)
+SHARE = BeforeValidator(lambda value: parse_share(value))
+PORTION = BeforeValidator(lambda value: parse_share(value, allow_zero=True))
+SWITCH = BeforeValidator(parse_switch)
+TECHNOLOGIES = BeforeValidator(_technologies)
+ATTENTION = BeforeValidator(_attention)
+WATTS = BeforeValidator(_watts)
+OVERRIDES = BeforeValidator(_overrides)
+SETTINGS = BeforeValidator(_settings)
+# Some assign prices, which may carry a dollar sign.
+ASSIGNMENTS = BeforeValidator(
+    lambda value: _assignments(value, lambda text: re.sub(DOLLAR_SIGN, "", _unquoted(text)))
+)
+LIST = BeforeValidator(_list)
+TABLES = BeforeValidator(lambda value: [_settings(each) for each in _list(value)])
+GRID = BeforeValidator(_grid)

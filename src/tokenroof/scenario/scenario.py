@@ -1,0 +1,225 @@
+"""The one validated description of a question. Flags, files, table rows and Python all build it."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from tokenroof.base.errors import InputError, unknown_name
+from tokenroof.base.files import exists, read_toml, write_toml
+from tokenroof.base.units import DOLLAR_SIGN
+from tokenroof.scenario.options.reason import ReasoningOptions
+from tokenroof.scenario.options.replica import (
+    DeploymentOptions,
+    GridOptions,
+    LengthOptions,
+    PriceOptions,
+    RunOptions,
+)
+from tokenroof.scenario.options.traffic import ClusterOptions, FleetOptions, PlanOptions, TrafficOptions
+from tokenroof.scenario.options.whatif import ChangeOptions
+from tokenroof.scenario.parsers import (
+    option_key,
+    spelt,
+    written,
+)
+from tokenroof.workloads.presets import PRESETS
+
+FORMAT = 1
+
+# vLLM's spellings, where they mean the same.
+ALIASES = {
+    "tensor_parallel_size": "tp",
+    "pipeline_parallel_size": "pp",
+    "decode_context_parallel_size": "cp",
+    "kv_cache_dtype": "kv_dtype",
+    "quantization": "weight_dtype",
+    "random_input_len": "input_tokens",
+    "random_output_len": "output_tokens",
+    "max_concurrency": "concurrency",
+}
+PATH_OPTIONS = ("model", "hardware", "profile", "trace", "points", "draft_model", "results", "verifier")
+
+
+class Scenario(
+    ReasoningOptions,
+    ChangeOptions,
+    GridOptions,
+    PlanOptions,
+    FleetOptions,
+    ClusterOptions,
+    TrafficOptions,
+    PriceOptions,
+    RunOptions,
+    LengthOptions,
+    DeploymentOptions,
+):
+    @property
+    def longest_context(self) -> int:
+        """That must fit, where the lengths are the options' own."""
+        return self.max_model_len or self.input_tokens + self.output_tokens
+
+    @property
+    def cascades_prefix(self) -> bool:
+        """Whether generated prompts have one prefix, which cascade attention holds as cached tokens."""
+        return (
+            self.attention == "cascade" and self.prefix_tokens > 0 and self.prefixes == 1 and not self.trace
+        )
+
+    def overrides(self, subject: str) -> dict[str, Any]:
+        """What `set` changes in the "model" or the "hardware"."""
+        prefix = f"{subject}."
+        return {
+            path.removeprefix(prefix): value for path, value in self.set.items() if path.startswith(prefix)
+        }
+
+    def given(self) -> dict[str, Any]:
+        """The options that were stated, as opposed to left at their defaults."""
+        stated = self.model_fields_set
+        return {name: getattr(self, name) for name in type(self).model_fields if name in stated}
+
+    def only(self, names: Collection[str]) -> "Scenario":
+        """With every other option at its default."""
+        kept = {name: value for name, value in self.given().items() if name in names}
+        return Scenario().model_copy(update=kept)
+
+    def with_workload_as_lengths(self) -> "Scenario":
+        """For a steady load: a preset gives the lengths not stated, and its shared prefix is cached."""
+        if self.workload is None:
+            return self
+        preset, stated = PRESETS[self.workload], self.given()
+        del stated["workload"]
+        lengths = {"input_tokens": preset.input_tokens, "output_tokens": preset.output_tokens}
+        prompt = stated.get("input_tokens", preset.input_tokens)
+        cached = {"cached_tokens": min(preset.prefix_tokens, prompt)} if preset.prefix_tokens else {}
+        return Scenario().model_copy(update=lengths | cached | stated)
+
+    @staticmethod
+    def value_of(name: str, typed: object) -> Any:
+        """One option, checked and in its own type."""
+        if typed is None:
+            return Scenario.model_fields[name].default
+        try:
+            return _validator(name).validate_python(_unsigned(name, typed))
+        except ValidationError as error:
+            raise _explained(name, error) from None
+
+    def updated(self, options: Mapping[str, Any]) -> "Scenario":
+        """With these options on top. None leaves one as it is, and `set` and `vary` add to what is there."""
+        changes = _validated(options).given()
+        for name in ("set", "vary", "prefill", "available", "price"):
+            if name in changes:
+                changes[name] = getattr(self, name) | changes[name]
+        return self.model_copy(update=changes)
+
+
+def build_scenario(options: Mapping[str, Any], file: str | os.PathLike[str] | None = None) -> Scenario:
+    return (load_scenario(Path(file)) if file is not None else Scenario()).updated(options)
+
+
+def load_scenario(path: Path) -> Scenario:
+    content = read_toml(path, FORMAT)
+    try:
+        scenario = _validated(content)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return scenario.model_copy(update=_with_paths(scenario.given(), lambda spec: beside(path, spec)))
+
+
+def save_scenario(scenario: Scenario, path: Path) -> None:
+    """Paths are written relative to the file, so that a folder of them can move as a whole."""
+
+    def from_file(spec: str) -> str:
+        return os.path.relpath(spec, path.parent) if exists(Path(spec)) else spec
+
+    options = _with_paths(scenario.given(), from_file)
+    write_toml({"format": FORMAT} | {written(name): value for name, value in options.items()}, path)
+
+
+def beside(file: Path, spec: str) -> str:
+    """A name that `file` holds, as a path from here if it names something beside that file."""
+    path = os.path.normpath(file.parent / spec)
+    named_as_file = spec.lower().endswith((".json", ".toml")) and not spec.startswith("~")
+    return path if named_as_file or exists(Path(path)) else spec
+
+
+def _moved(name: str, spec: str, move: Callable[[str], str]) -> str:
+    """A plan's hardware is a list."""
+    listed = name == "hardware" and not exists(Path(spec))
+    return ",".join(move(each.strip()) for each in spec.split(",")) if listed else move(spec)
+
+
+def _with_paths(options: dict[str, Any], move: Callable[[str], str]) -> dict[str, Any]:
+    moved = options | {
+        name: _moved(name, str(options[name]), move) for name in PATH_OPTIONS if name in options
+    }
+    if "prefill" in options:
+        moved["prefill"] = _with_paths(options["prefill"], move)
+    if "fleet" in options:
+        moved["fleet"] = [_with_paths(pool, move) for pool in options["fleet"]]
+    if "vary" in options:
+        moved["vary"] = {
+            name: [move(str(each)) for each in values] if name in PATH_OPTIONS else values
+            for name, values in options["vary"].items()
+        }
+    return moved
+
+
+def refuse_without(needed: str, scenario: Scenario, *names: str) -> None:
+    """For options that mean nothing while `needed` is missing, unless they are at their defaults."""
+    for name in names:
+        if getattr(scenario, name) != Scenario.model_fields[name].default:
+            raise InputError(f"{spelt(name)} has no effect without {needed}; add that, or drop it.")
+
+
+def group_of(name: str) -> str:
+    """The title of the class that declares the option."""
+    owner = next(each for each in Scenario.__mro__[::-1] if name in inspect.get_annotations(each))
+    return owner.__name__.removesuffix("Options")
+
+
+def option_name(typed: str) -> str:
+    key = option_key(typed)
+    name = "with_" if key == "with" else ALIASES.get(key, key)
+    if name not in Scenario.model_fields:
+        raise unknown_name("option", typed, map(written, Scenario.model_fields))
+    return name
+
+
+def _validated(options: Mapping[str, Any]) -> Scenario:
+    named: dict[str, Any] = {}
+    for typed, value in options.items():
+        name = option_name(typed)
+        if value is not None and named.setdefault(name, value) is not value:
+            raise InputError(f"{name} is given twice, under two spellings; keep one.")
+    try:
+        return Scenario.model_validate({name: _unsigned(name, value) for name, value in named.items()})
+    except ValidationError as error:
+        raise _explained(str(error.errors()[0]["loc"][0]), error) from None
+    except RecursionError:
+        raise InputError("an option's tables are nested too deeply; no setting is that deep.") from None
+
+
+@cache
+def _validator(name: str) -> TypeAdapter[Any]:
+    """Of one option. A sweep checks each distinct cell, and a whole scenario takes 30 times as long."""
+    field = Scenario.model_fields[name]
+    return TypeAdapter(Annotated[field.annotation, None, *field.metadata])  # type: ignore[arg-type]
+
+
+def is_in_dollars(name: str) -> bool:
+    return "usd" in name
+
+
+def _unsigned(name: str, value: object) -> object:
+    return re.sub(DOLLAR_SIGN, "", value) if isinstance(value, str) and is_in_dollars(name) else value
+
+
+def _explained(name: str, error: ValidationError) -> InputError:
+    first = error.errors()[0]
+    return InputError(f"{spelt(name)[2:]}: {first.get('ctx', {}).get('error', first['msg'])}")

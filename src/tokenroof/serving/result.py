@@ -1,0 +1,200 @@
+"""What a run comes to: latencies, goodput, and what it cost."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tokenroof.base.arrays import Values, known
+from tokenroof.base.results import Result
+from tokenroof.cost.power import idle_watts, peak_watts
+from tokenroof.deploy.summary import ReplicaSettings, TierUse
+from tokenroof.serving.meter import Segments
+from tokenroof.serving.request_times import Times
+from tokenroof.serving.run import Run
+from tokenroof.serving.statistics import Distribution, means_over_time, ramps_as_steps
+from tokenroof.serving.windows import Window, whole_run
+
+TIME_BINS = 100
+
+
+@dataclass(frozen=True)
+class OverTime:
+    """Means over equal intervals from the start of the run."""
+
+    interval_s: float
+    queued_requests: list[float]
+    running_requests: list[float]
+    kv_use: list[float]  # a share of the cluster's capacity
+    power_w: list[float] | None  # of all devices
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolUse(ReplicaSettings):
+    role: str
+    replicas: int
+    max_num_seqs: int
+    kv_tokens: int
+    busy_share: float
+    peak_kv_use: float
+    placement: list[TierUse]  # as its reads are priced
+
+
+@dataclass(frozen=True, kw_only=True)
+class Costs:
+    power_w_per_device: float | None
+    energy_j_per_output_token: float | None
+    energy_kwh: float | None  # of the devices
+    usd_per_hour: float | None
+    usd: float | None
+    usd_per_million_output_tokens: float | None
+    gco2e: float | None
+    gco2e_per_million_output_tokens: float | None
+    operational_gco2e_per_million_output_tokens: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulation(Costs, Result):
+    model: str
+    fits: bool  # whether any request could be served
+    devices: int
+    requests: int
+    completed: int
+    rejected: int
+    skipped: int  # rows of the trace that hold no request
+    input_tokens: int  # of the completed requests
+    output_tokens: int
+    duration_s: float
+    # Rates, prices and percentiles describe the requests that started in this part of the run.
+    warmup_s: float
+    measured_s: float
+    measured_requests: int
+    simulated_share: float  # of the replicas and the traffic; counts and totals are of this share
+    offered_requests_per_s: float | None  # None in a closed loop
+    requests_per_s: float | None
+    output_tok_s: float | None
+    preemptions: int
+    prefix_hit_rate: float
+    overloaded: bool
+    verdict: str | None  # "overloaded" or "keeps up"; None if nothing fits
+    conclusive: bool  # False if the run is too short to judge
+    verdict_note: str
+    ttft_ms: Distribution
+    tpot_ms: Distribution
+    token_gap_ms: Distribution
+    e2e_ms: Distribution
+    queue_ms: Distribution
+    goodput_requests_per_s: float | None  # None without limits
+    share_within_limits: float | None
+    pools: list[PoolUse]
+    over_time: OverTime
+    price_basis: str
+    price_note: str
+    carbon_note: str
+    warnings: list[str]
+    _run: Run = field(repr=False, compare=False)
+    _window: Window = field(repr=False, compare=False)
+
+    def request_table(self) -> Any:
+        """A polars frame with a row for each request."""
+        from tokenroof.serving.exports import request_table
+
+        return request_table(self._run)
+
+
+def times_of(simulation: Simulation) -> tuple[Times, Times]:
+    """Of all requests, and of those that the percentiles describe."""
+    times = Times.of(simulation._run)
+    return times, times.take(simulation._window.requests)
+
+
+def paying(run: Run) -> list[int]:
+    """The pools that have devices of their own."""
+    return [0] if run.pools[0].policy.shares_store else list(range(len(run.pools)))
+
+
+def device_watts(run: Run, start_s: float, seconds: float, bins: int = TIME_BINS) -> list[Values]:
+    """Of the mean device of each paying pool, in equal intervals of this part of the run."""
+    pools, width = run.pools, (seconds or 1.0) / bins
+    active = [
+        means_over_time(each.start_s - start_s, each.end_s - start_s, each.active_watts, width, bins)
+        for each in (meter.segments for meter in run.meters)
+    ]
+    if pools[0].policy.shares_store:  # both phases draw on one device
+        active = [sum(active)]
+    return [
+        np.minimum(idle_watts(pool.deployment) + watts / pool.replicas, peak_watts(pool.deployment))
+        for pool, watts in zip(pools, active, strict=False)
+    ]
+
+
+def over_time(run: Run, times: Times, watts: list[Values]) -> OverTime:
+    """`watts` are those of the whole run."""
+    pools, width, served = run.pools, (times.duration_s or 1.0) / TIME_BINS, times.take(times.served)
+
+    def means(starts: Values, ends: Values, levels: Values = 1.0) -> Values:
+        return means_over_time(starts, ends, levels, width, TIME_BINS)
+
+    holding = [1] if pools[0].policy.shares_store else range(len(pools))  # decode sees a shared store whole
+    power = sum(each * _devices(run, number) for number, each in enumerate(watts))
+    kv_use = sum(means(*ramps_as_steps(*_kv_ramps(run.meters[each].segments), width / 4)) for each in holding)
+    return OverTime(
+        interval_s=width,
+        queued_requests=_listed(means(served.arrived, served.admitted) / run.share),
+        running_requests=_listed(means(served.admitted, served.done) / run.share),
+        kv_use=_listed(kv_use / sum(pools[each].replicas for each in holding)),
+        power_w=None if np.isnan(power).any() else _listed(power),
+    )
+
+
+def costs(run: Run, times: Times, window: Window, watts: list[Values]) -> Costs:
+    """Totals are of the whole run, whose `watts` are given, and the other figures are of the window."""
+    whole = _costs(run, times, whole_run(times), watts)
+    if window.seconds == times.duration_s:
+        return whole
+    steady = _costs(run, times, window, device_watts(run, window.start_s, window.seconds))
+    return replace(steady, energy_kwh=whole.energy_kwh, usd=whole.usd, gco2e=whole.gco2e)
+
+
+def _costs(run: Run, times: Times, window: Window, watts: list[Values]) -> Costs:
+    power = hourly = operational = embodied = 0.0
+    for number, each in enumerate(watts):
+        pool, devices = run.pools[number], _devices(run, number)
+        serving = float(np.mean(each))
+        mean = pool.site.mean_watts(serving, idle_watts(pool.deployment))
+        power += serving * devices
+        hourly += pool.site.usd_per_hour(mean) * devices
+        operational += pool.site.operational_g_per_hour(mean) * devices
+        embodied += pool.site.embodied_g_per_hour * devices
+    seconds = window.seconds * run.share  # of the whole fleet, which the simulated requests pay for
+    paid_hours = run.pools[0].site.paid_hours(seconds)
+    per_million = 1e6 / (window.completed(times)[1] or math.nan)
+    figures = {
+        "power_w_per_device": power / devices_of(run) if seconds else math.nan,
+        "energy_j_per_output_token": power * seconds * per_million / 1e6,
+        "energy_kwh": power * seconds / 3.6e6,
+        "usd_per_hour": hourly,
+        "usd": hourly * paid_hours,
+        "usd_per_million_output_tokens": hourly * paid_hours * per_million,
+        "gco2e": (operational + embodied) * paid_hours,
+        "gco2e_per_million_output_tokens": (operational + embodied) * paid_hours * per_million,
+        "operational_gco2e_per_million_output_tokens": operational * paid_hours * per_million,
+    }
+    return Costs(**{name: known(value) for name, value in figures.items()})
+
+
+def devices_of(run: Run) -> int:
+    return sum(_devices(run, number) for number in paying(run))
+
+
+def _kv_ramps(segments: Segments) -> tuple[Values, Values, Values, Values]:
+    return segments.start_s, segments.end_s, segments.kv_use - segments.kv_growth, segments.kv_use
+
+
+def _devices(run: Run, number: int) -> int:
+    return run.replicas[number] * run.pools[number].deployment.sharding.devices
+
+
+def _listed(values: Values) -> list[float]:
+    return [float(f"{each:.5g}") if each > 1e-6 else 0.0 for each in values.tolist()]

@@ -1,0 +1,132 @@
+"""Builds the replicas of some pools, and runs requests through them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, count, repeat
+
+import numpy as np
+
+from tokenroof.base.errors import InputError
+from tokenroof.cost.step_table import TICKS_PER_S
+from tokenroof.scenario.parsers import MOST_REPLICAS
+from tokenroof.serving.core.cluster import Arrivals, Cluster, Layout, Transfer
+from tokenroof.serving.core.replica import Replica
+from tokenroof.serving.core.request import Job
+from tokenroof.serving.core.request_log import Journal
+from tokenroof.serving.core.routers import Router
+from tokenroof.serving.core.single_batch_replica import SoloReplica
+from tokenroof.serving.meter import Meter
+from tokenroof.serving.pools import Pool
+from tokenroof.workloads.requests import Requests
+
+# Splitwise (Patel et al. 2024) leaves about 5 ms of a transfer exposed at 400 Gb/s and 8 ms at 200.
+_TRANSFER_SETUP_S = 2e-3
+_TRANSFER_TRAILING_BYTES = 150_000_000
+_JOBS_AT_A_TIME = 8192
+_TICKS_PER_NS = TICKS_PER_S // 10**9
+
+
+@dataclass(frozen=True)
+class Run:
+    requests: Requests
+    pools: Sequence[Pool]
+    journal: Journal
+    meters: Sequence[Meter]  # by pool
+    replicas: Sequence[int]  # of each pool in the whole fleet, of which `pools` may be a scaled-down copy
+    share: float = 1.0  # of the whole fleet's traffic
+
+
+def run(
+    pools: Sequence[Pool],
+    requests: Requests,
+    router: Router,
+    clients: int | None,
+    progress: Callable[[int], None] = lambda sent: None,
+) -> Run:
+    journal = Journal(len(requests))
+    layout = layout_of(pools, requests.block_tokens, journal)
+    replicas = iter(layout.replicas)
+    meters = [Meter(pool, [next(replicas) for _ in range(pool.replicas)]) for pool in pools]
+
+    def report(sent: int) -> None:
+        for meter in meters:
+            meter.read()
+        progress(sent)
+
+    def slices() -> Iterator[Arrivals]:
+        """Jobs are made a slice at a time, so that a long run holds few at once."""
+        for start in range(0, len(requests), _JOBS_AT_A_TIME):
+            report(start)
+            yield arrivals(requests, slice(start, start + _JOBS_AT_A_TIME), pools[0].policy.caches_prefixes)
+
+    Cluster(layout, router, journal).run(chain.from_iterable(slices()), clients)
+    report(len(requests))
+    return Run(requests, pools, journal, meters, [pool.replicas for pool in pools])
+
+
+def layout_of(pools: Sequence[Pool], block_tokens: int, journal: Journal) -> Layout:
+    if sum(pool.replicas for pool in pools) > MOST_REPLICAS:
+        raise InputError(
+            f"the cluster is over the limit of {MOST_REPLICAS:,} replicas; simulate a part of it."
+        )
+    replicas: list[Replica] = []
+    numbers: dict[str, range] = {}
+    for pool in pools:
+        start = numbers[pool.role].start if pool.role in numbers else len(replicas)
+        numbers[pool.role] = range(start, len(replicas) + pool.replicas)
+        sharding = pool.deployment.sharding
+        for place in range(pool.replicas):
+            beside = pool.policy.shares_store and pool.role == "decode"
+            stores = replicas[place].stores if beside else pool.stores(block_tokens)
+            kind = SoloReplica if sharding.ranks * sharding.pp == 1 else Replica
+            replicas.append(kind(pool.table, pool.policy, stores, sharding.pp, journal))
+    first = pools[0]
+    return Layout(
+        replicas=replicas,
+        entry=numbers[first.role],
+        decode=numbers.get("decode", range(0)),
+        mixed=numbers.get("mixed", range(0)),
+        transfer=_transfer(first, pools[1])
+        if first.role == "prefill" and not first.policy.shares_store
+        else None,
+        request_ticks=round(first.deployment.efficiency.request_s * TICKS_PER_S),
+        longest_context=longest_context(pools),
+    )
+
+
+def longest_context(pools: Sequence[Pool]) -> int:
+    """A request needs any one pool of a fleet, but every pool that it is handed through."""
+    return (max if pools[0].role == "both" else min)(pool.longest_context for pool in pools)
+
+
+def arrivals(requests: Requests, rows: slice, caching: bool) -> Arrivals:
+    inputs = requests.input_tokens[rows]
+    times = [0] * len(inputs)
+    if requests.arrival_s is not None:
+        nanoseconds = np.rint(requests.arrival_s[rows] * 1e9).astype(np.int64).tolist()
+        times = [each * _TICKS_PER_NS for each in nanoseconds]
+    cached = np.zeros_like(inputs)
+    if caching and requests.cached_tokens is not None:
+        cached = np.minimum(requests.cached_tokens[rows], inputs - 1)
+    prefixes = requests.prefixes[rows] if caching and requests.prefixes else repeat(())
+    columns = (inputs.tolist(), requests.output_tokens[rows].tolist(), cached.tolist())
+    return zip(times, map(Job, count(rows.start), *columns, prefixes), strict=True)
+
+
+def _transfer(sender: Pool, receiver: Pool) -> Transfer:
+    """Every device at both ends moves its own share of the cache, over the slower of their fabrics."""
+    seconds_per_byte = []
+    longest = min(len(each.table.contexts.cache_bytes) for each in (sender, receiver)) - 1
+    for pool in (sender, receiver):
+        device = pool.deployment.device
+        # Pools are taken to share a scale-up domain only where there is nothing else to join them.
+        if (fabric := device.scale_out or device.scale_up) is None:
+            raise InputError(f"{device.name} has no fabric to send a cache over; give it a fabric.scale_out.")
+        held, sent = (each.table.contexts.cache_bytes[longest] for each in (pool, sender))
+        seconds_per_byte.append(held / sent / (fabric.bandwidth * pool.deployment.efficiency.link_share))
+    return Transfer(
+        cache_bytes=sender.table.contexts.cache_bytes,
+        ticks_per_byte=max(seconds_per_byte) * TICKS_PER_S,
+        trailing_bytes=_TRANSFER_TRAILING_BYTES,
+        setup_ticks=round(_TRANSFER_SETUP_S * TICKS_PER_S),
+    )

@@ -1,0 +1,123 @@
+"""One simulation, from a scenario to its result."""
+
+import numpy as np
+
+from tokenroof.base.workers import Advance
+from tokenroof.cost.step_table import TICKS_PER_S
+from tokenroof.deploy.library import Library
+from tokenroof.deploy.summary import replica_settings, tier_uses
+from tokenroof.deploy.warnings import carbon_note, price_note
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.serving.core.routers import Router
+from tokenroof.serving.fleets import router_of
+from tokenroof.serving.overload import verdict_of
+from tokenroof.serving.pools import pools_of
+from tokenroof.serving.request_times import Times
+from tokenroof.serving.result import PoolUse, Simulation, costs, device_watts, devices_of, over_time
+from tokenroof.serving.run import Run, run
+from tokenroof.serving.run_notes import run_warnings, verdict_note
+from tokenroof.serving.statistics import Distribution, distribution, weighted_distribution
+from tokenroof.serving.steady_runs import steady_run
+from tokenroof.serving.traffic import requests_of, runs_until_steady
+from tokenroof.serving.windows import Window, whole_run
+
+
+def simulate(
+    scenario: Scenario, library: Library, router: Router | None = None, progress: Advance | None = None
+) -> Simulation:
+    library.model(scenario)  # a misspelt name is refused before a long trace is read
+    advance = progress or (lambda done, total: None)
+    if runs_until_steady(scenario):
+        return _summarised(*steady_run(scenario, library, router, advance), scenario, library)
+    requests = requests_of(scenario)
+    pools = pools_of(scenario, requests, library)
+    router = router or router_of(scenario, pools, requests.block_tokens)
+    finished = run(pools, requests, router, scenario.concurrency, lambda sent: advance(sent, len(requests)))
+    return _summarised(finished, None, scenario, library)
+
+
+def _summarised(finished: Run, steady: Window | None, scenario: Scenario, library: Library) -> Simulation:
+    requests, journal, times = finished.requests, finished.journal, Times.of(finished)
+    window, verdict, served = steady or whole_run(times), verdict_of(finished, times), times.served
+    completed, measured = int(served.sum()), times.take(window.requests)
+    requests_per_s, output_tok_s = (
+        each / finished.share / window.seconds if completed else None for each in window.completed(times)
+    )
+    good = _share_within_limits(measured, scenario)
+    hits = np.frombuffer(journal.hit_tokens, dtype=np.int64)[window.requests]
+    watts, main = device_watts(finished, 0.0, times.duration_s), finished.pools[-1]
+    return Simulation(
+        **vars(costs(finished, times, window, watts)),
+        model=main.deployment.model.name,
+        fits=completed > 0,
+        devices=devices_of(finished),
+        requests=len(requests),
+        completed=completed,
+        rejected=len(requests) - completed,
+        skipped=requests.skipped,
+        input_tokens=int(requests.input_tokens[served].sum()),
+        output_tokens=int(requests.output_tokens[served].sum()),
+        duration_s=times.duration_s,
+        warmup_s=window.start_s,
+        measured_s=window.seconds,
+        measured_requests=len(measured.done),
+        simulated_share=finished.share,
+        offered_requests_per_s=requests.rate and requests.rate / finished.share,
+        requests_per_s=requests_per_s,
+        output_tok_s=output_tok_s,
+        preemptions=int(np.frombuffer(journal.preemptions, dtype=np.int64).sum()),
+        prefix_hit_rate=int(hits.sum()) / max(int(requests.input_tokens[window.requests].sum()), 1),
+        overloaded=verdict.overloaded,
+        verdict=None if not completed else "overloaded" if verdict.overloaded else "keeps up",
+        conclusive=verdict.conclusive,
+        verdict_note=verdict_note(finished, times, verdict),
+        ttft_ms=distribution(measured.ttft_ms),
+        tpot_ms=distribution(measured.tpot_ms),
+        token_gap_ms=_token_gaps(finished, window, len(measured.done) / max(completed, 1)),
+        e2e_ms=distribution(measured.e2e_ms),
+        queue_ms=distribution((measured.admitted - measured.arrived) * 1e3),
+        goodput_requests_per_s=None if good is None else good * (requests_per_s or 0.0),
+        share_within_limits=None if good is None else good * completed / len(requests),
+        pools=[_pool_use(finished, number, window) for number in range(len(finished.pools))],
+        over_time=over_time(finished, times, watts),
+        price_basis=scenario.price_basis,
+        price_note=price_note(main.scenario, main.deployment, main.site),
+        carbon_note=carbon_note(main.scenario, main.site),
+        warnings=list(dict.fromkeys(run_warnings(finished, times, verdict, steady, library))),
+        _run=finished,
+        _window=window,
+    )
+
+
+def _share_within_limits(measured: Times, scenario: Scenario) -> float | None:
+    if not (scenario.ttft_ms or scenario.tpot_ms):
+        return None
+    late = measured.ttft_ms > (scenario.ttft_ms or np.inf)
+    slow = measured.tpot_ms > (scenario.tpot_ms or np.inf)
+    return int(np.sum(~late & ~slow)) / max(len(late), 1)
+
+
+def _token_gaps(finished: Run, window: Window, measured_share: float) -> Distribution:
+    """A stretch's gaps are all taken at its mean step. Long gaps have no times, so each counts in part."""
+    gaps = [np.frombuffer(finished.journal.long_gaps) * (1e3 / TICKS_PER_S)]
+    weights = [np.full(len(gaps[0]), measured_share)]
+    for segments in (meter.segments for meter in finished.meters):
+        gaps.append((segments.end_s - segments.start_s) * 1e3 / segments.steps)
+        weights.append(window.share_of(segments.start_s, segments.end_s) * segments.gaps * segments.steps)
+    return weighted_distribution(np.concatenate(gaps), np.concatenate(weights))
+
+
+def _pool_use(finished: Run, number: int, window: Window) -> PoolUse:
+    pool, segments = finished.pools[number], finished.meters[number].segments
+    deployment = pool.deployment
+    busy_s = np.sum(window.share_of(segments.start_s, segments.end_s) * (segments.end_s - segments.start_s))
+    return PoolUse(
+        **vars(replica_settings(deployment)),
+        role=pool.role,
+        replicas=finished.replicas[number],
+        max_num_seqs=min(pool.policy.max_sequences, deployment.token_budget) * deployment.sharding.pp,
+        kv_tokens=pool.memory.tokens(round(pool.mean_context)),
+        busy_share=float(busy_s) / pool.replicas / (window.seconds or 1.0),
+        placement=tier_uses(pool.memory, pool.laid_out_for, pool.mean_context),
+        peak_kv_use=float(np.max(segments.kv_use, initial=0.0)),
+    )

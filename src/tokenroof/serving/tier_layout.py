@@ -1,0 +1,58 @@
+"""How a replica lays its memory tiers out. An engine does that once, when it starts."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenroof.base.arrays import Values
+from tokenroof.cost.memory import MemoryBudget
+from tokenroof.cost.read_costs import readings
+from tokenroof.cost.rounds import Load, price_round
+from tokenroof.cost.step import Batch
+
+# Room for bursts, over the batch that the mean load needs.
+_BURST_FACTOR, _BURST_SEQUENCES = 2, 8
+_STEPS = 400
+
+
+class Tiering(NamedTuple):
+    sequences: float  # of the replica, which the tiers are filled and priced for
+    share: float  # of the KV capacity that can be used without reads becoming slower than they are priced
+
+
+def tiering_of(memory: MemoryBudget, typical: Batch, longest: int, limit: int, rate: float | None) -> Tiering:
+    """For a rank that runs up to `limit` sequences, at `rate` requests a second if it may run fewer."""
+    deployment, context = memory.deployment, typical.input_tokens + typical.output_tokens
+    ranks, most = deployment.sharding.ranks, float(memory.sequences_per_rank(context))
+    if len(deployment.device.tiers) == 1 or most < 1:
+        return Tiering(limit * ranks, 1.0)
+    usual = _batch_for_rate(memory, typical, rate, limit) if rate else limit
+    footprint = memory.tightest(context).footprint
+    needed = max(
+        min(limit, _BURST_FACTOR * usual + _BURST_SEQUENCES),
+        (footprint.per_sequence(longest + deployment.engine.kv_block_tokens))
+        / max(footprint.per_sequence(context), 1),
+        most if deployment.kv_tokens else 0.0,
+    )
+    if memory.slows(needed * ranks, usual * ranks, context, below_main=True):
+        usual = math.ceil(needed)
+    sizes = np.geomspace(min(needed, most), most, _STEPS)
+    roomy = sizes[~memory.slows(sizes * ranks, usual * ranks, context, below_main=True)]
+    return Tiering(usual * ranks, float(np.max(roomy, initial=sizes[0]) / most))
+
+
+def _batch_for_rate(memory: MemoryBudget, typical: Batch, rate: float, limit: int) -> int:
+    """The least that keeps up."""
+    deployment, context = memory.deployment, typical.input_tokens + typical.output_tokens
+    ranks = deployment.sharding.ranks
+    sizes = np.arange(1.0, min(limit, deployment.token_budget) + 1)
+    reads = readings(memory.placement(sizes * ranks, context), context)
+
+    def seconds(**work: Values) -> Values:
+        batch = Batch(typical.input_tokens, typical.output_tokens, **work)
+        return price_round(deployment, Load(reads, batch, ranks)).seconds
+
+    rounds = deployment.decoding.rounds(typical.output_tokens)
+    keeps_up = sizes[rate * (rounds * seconds(decoding=sizes) / sizes + seconds(prompts=1.0)) <= 1]
+    return int(keeps_up[0]) if keeps_up.size else limit

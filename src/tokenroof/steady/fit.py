@@ -1,0 +1,95 @@
+"""Will it fit, on how few devices, for how many users at what context, and what would make it fit."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+
+from tokenroof.base.errors import InputError
+from tokenroof.base.results import Result
+from tokenroof.cost.deployment import Deployment
+from tokenroof.cost.memory import memory_budget
+from tokenroof.cost.parallelism import Sharding, most_devices, possible_tp
+from tokenroof.deploy.library import Library
+from tokenroof.deploy.remedies import Remedy, first_fitting, remedies
+from tokenroof.deploy.summary import MemoryUse, Settings, memory_use, settings_of
+from tokenroof.deploy.warnings import OVERSTATED_CAPACITY, past_context
+from tokenroof.scenario.scenario import Scenario
+from tokenroof.steady.estimator import Points, workload_faults
+
+USUAL_CONTEXTS = (2048, 8192, 32768, 131072, 1048576)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    context_tokens: int
+    max_concurrency: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(MemoryUse, Settings, Result):
+    fits: bool
+    context_tokens: int
+    concurrency: int
+    shortfall_bytes_per_device: int
+    min_devices: int | None  # over every tp and pp; None if none fits
+    min_devices_tp: int | None
+    min_devices_pp: int | None
+    capacities: list[Capacity]
+    remedies: list[Remedy]
+    warnings: list[str]
+
+
+def fit_of(scenario: Scenario, library: Library) -> Fit:
+    if scenario.model_fields_set & {"input_tokens", "output_tokens"}:
+        for reason, faulty in workload_faults(scenario, Points.of(scenario)).items():
+            if faulty.any():
+                raise InputError(reason)
+    context, users = scenario.longest_context, scenario.concurrency or 1
+    chosen, fits = first_fitting(scenario, library)
+    memory = chosen.memory
+    deployment = memory.deployment
+    fewest = _fewest_devices(deployment, users, context)
+    stage, longest = memory.tightest(context), deployment.model.max_context
+    needed = -(-users // deployment.sharding.ranks) * stage.footprint.per_sequence(context)
+
+    warnings = [*(chosen.warnings if fits else ()), *deployment.model.warnings, *deployment.engine.warnings]
+    if memory.overstates_capacity(context):
+        warnings.append(OVERSTATED_CAPACITY)
+    if longest and context > longest:
+        warnings.append(past_context(deployment.model))
+    contexts = {
+        context,
+        *(each for each in USUAL_CONTEXTS if each < (longest or USUAL_CONTEXTS[-1])),
+        longest or context,
+    }
+    return Fit(
+        **vars(settings_of(memory)),
+        **vars(memory_use(memory, users, context)),
+        fits=fits,
+        context_tokens=context,
+        concurrency=users,
+        shortfall_bytes_per_device=0 if fits else max(0, round(needed - stage.kv)),
+        min_devices=fewest.devices if fewest else None,
+        min_devices_tp=fewest.tp if fewest else None,
+        min_devices_pp=fewest.pp if fewest else None,
+        capacities=[Capacity(each, int(memory.sequences(each))) for each in sorted(contexts)],
+        remedies=[] if fits else remedies(scenario, memory, library),
+        warnings=warnings,
+    )
+
+
+def _fewest_devices(deployment: Deployment, users: int, context: int) -> Sharding | None:
+    """Of shardings with equally few, the one with the fewest stages."""
+    model, device = deployment.model, deployment.device
+    found = []
+    for tp in possible_tp(model, device, replace(deployment.sharding, pp=1)):
+        deepest = int(min(len(model.layers), most_devices(device) / tp))
+        shardings = [replace(deployment.sharding, tp=tp, pp=pp) for pp in range(1, deepest + 1)]
+        first = bisect_left(
+            shardings,
+            True,
+            key=lambda each: memory_budget(replace(deployment, sharding=each)).sequences(context) >= users,
+        )
+        found += shardings[first : first + 1]
+        if found and found[-1].pp == 1:
+            break
+    return min(found, key=lambda each: (each.devices, each.pp), default=None)

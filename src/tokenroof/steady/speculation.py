@@ -1,0 +1,61 @@
+"""What speculation gains: at this load, at the best draft length, and up to what batch."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tokenroof.base.arrays import Values
+from tokenroof.cost.decode_methods import PLAIN, Speculation
+from tokenroof.cost.memory import MemoryBudget, memory_budget
+from tokenroof.scenario.parsers import MOST_DRAFT_TOKENS
+from tokenroof.steady.estimator import Answered
+from tokenroof.steady.modes import MODES
+
+_BATCHES = np.rint(np.geomspace(1, 16384, 400))
+_DRAFT_LENGTHS = np.arange(1.0, MOST_DRAFT_TOKENS + 1)
+_NEXT_TO_THE_BEST = 0.999
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeculationGain:
+    """A speedup is in throughput, over plain decoding on the same devices."""
+
+    draft_tokens: int
+    acceptance: float
+    tokens_per_round: float
+    speedup: float
+    best_draft_tokens: int
+    best_speedup: float
+    stops_helping_at_concurrency: int | None  # from which it is never faster again; None if there is none
+
+
+def speculation_gain(answered: Answered) -> SpeculationGain | None:
+    """For an answer of one point."""
+    memory, deployment = answered.memory, answered.memory.deployment
+    if not isinstance(asked := deployment.decoding, Speculation):
+        return None
+
+    def rates(memory: MemoryBudget, concurrency: Values) -> Values:
+        return MODES[answered.mode](memory, answered.lengths, concurrency).requests_per_s
+
+    # One run prices every batch at the asked draft length, and every length at the asked batch.
+    loads = np.append(_BATCHES, np.repeat(answered.concurrency, len(_DRAFT_LENGTHS)))
+    lengths = np.append(np.full_like(_BATCHES, asked.draft_tokens), _DRAFT_LENGTHS)
+    drafting = replace(memory, deployment=replace(deployment, decoding=replace(asked, draft_tokens=lengths)))
+    speedups = rates(drafting, loads) / rates(memory_budget(replace(deployment, decoding=PLAIN)), loads)
+    by_batch, by_length = np.split(speedups, [len(_BATCHES)])
+
+    best = int(np.argmax(by_length >= _NEXT_TO_THE_BEST * by_length.max()))
+    # With experts the gain dips while drafted tokens touch more of them, and may come back.
+    after_last_gain = np.max(np.flatnonzero(by_batch > 1), initial=-1) + 1
+    return SpeculationGain(
+        draft_tokens=asked.draft_tokens,
+        acceptance=asked.acceptance,
+        tokens_per_round=float(asked.tokens_per_round),
+        speedup=float(by_length[asked.draft_tokens - 1]),
+        best_draft_tokens=best + 1,
+        best_speedup=float(by_length[best]),
+        stops_helping_at_concurrency=int(_BATCHES[after_last_gain])
+        if after_last_gain < len(_BATCHES)
+        else None,
+    )

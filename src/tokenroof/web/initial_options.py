@@ -1,0 +1,35 @@
+"""The options that the page opens on. Files that were named on starting the explorer become uploads."""
+
+from pathlib import Path
+
+from tokenroof.architectures.loader import CONFIG, SIDECAR
+from tokenroof.base.errors import InputError
+from tokenroof.base.files import exists, is_folder, read_bytes
+from tokenroof.scenario.options.traffic import FleetOptions
+from tokenroof.scenario.parsers import written
+from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario
+from tokenroof.web.calls import FlagValue, flag_value
+from tokenroof.web.limits import MOST_UPLOAD_BYTES
+from tokenroof.web.uploads import Uploads
+
+_EXAMPLE = {"model": "llama-3.1-8b", "hardware": "h100-sxm"}
+
+
+def opening_flags(question: Scenario, uploads: Uploads) -> dict[str, FlagValue]:
+    for name in question.model_fields_set & FleetOptions.model_fields.keys():
+        raise InputError(f"the explorer does not take {name}; drop it, or use simulate.")
+
+    def uploaded(spec: str) -> str:
+        path = Path(spec) / CONFIG if is_folder(Path(spec)) else Path(spec)
+        if not exists(path):
+            return spec
+        if path.name == CONFIG and exists(sidecar := path.with_name(SIDECAR)):
+            raise InputError(
+                f"the explorer takes a config alone, and would miss {sidecar}; name a copy of the config, "
+                "and give --weight-dtype and --kv-dtype."
+            )
+        return uploads.add(path.name, read_bytes(path, MOST_UPLOAD_BYTES))
+
+    given = _EXAMPLE | question.given()
+    given |= {name: uploaded(given[name]) for name in PATH_OPTIONS if name in given}
+    return {written(name): flag_value(name, value) for name, value in given.items()}
