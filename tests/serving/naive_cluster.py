@@ -7,7 +7,7 @@ simulator only the table of ticks, the limits, and the sizes of a prefix block.
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tokenroof.serving.core.routers import Request
+from tokenroof.serving.core.routers import RoutedRequest
 
 
 @dataclass(eq=False)
@@ -266,7 +266,7 @@ def serve(pool, rows, block_tokens, router, clients):
                     flying.append(unsent.pop(0))
         while flying and flying[0].sent + delay == now:
             sequence = flying.pop(0)
-            request = Request(sequence.prompt, sequence.output, sequence.prefix)
+            request = RoutedRequest(sequence.prompt, sequence.output, sequence.prefix)
             sequence.replica = router(request, [each.load() for each in engines])
             engines[sequence.replica].receive(sequence, now)
     return sequences, seen

@@ -11,8 +11,8 @@ from tokenroof.deploy.library import Library
 from tokenroof.scenario.scenario import build_scenario
 from tokenroof.serving.core.cluster import Cluster
 from tokenroof.serving.core.replica import Replica
-from tokenroof.serving.core.request import Job
-from tokenroof.serving.core.request_log import SEGMENT_FIELDS, Journal
+from tokenroof.serving.core.request import Request
+from tokenroof.serving.core.request_log import SEGMENT_FIELDS, RequestLog
 from tokenroof.serving.core.routers import ROUTERS
 from tokenroof.serving.pools import pools_of
 from tokenroof.serving.run import layout_of
@@ -117,7 +117,7 @@ def _rows(draw, mean_gap, block, caching):
 
 @dataclass(frozen=True)
 class Played:
-    journal: Journal
+    journal: RequestLog
     cluster: Cluster
 
     @property
@@ -140,7 +140,7 @@ class Played:
 
 
 def play(case, *, stretches=True, solo=True):
-    journal = Journal(len(case.rows))
+    journal = RequestLog(len(case.rows))
     layout = layout_of(case.pools, case.block_tokens, journal)
     if not solo:
         pools = [pool for pool in case.pools for _ in range(pool.replicas)]
@@ -154,7 +154,7 @@ def play(case, *, stretches=True, solo=True):
         if not stretches:
             replica.longest_stretch = 1
     cluster = Cluster(layout, ROUTERS[case.router](50), journal)
-    cluster.run(((row[0], Job(index, *row[1:])) for index, row in enumerate(case.rows)), case.clients)
+    cluster.run(((row[0], Request(index, *row[1:])) for index, row in enumerate(case.rows)), case.clients)
     return Played(journal, cluster)
 
 

@@ -6,7 +6,7 @@ import pytest
 from serving.simulations import LLAMA_8B_KV_BYTES, simulated, write_trace
 
 from tokenroof.base.errors import InputError
-from tokenroof.serving.core.routers import ROUTERS, Request
+from tokenroof.serving.core.routers import ROUTERS, RoutedRequest
 
 CLUSTERS = [{}, {"replicas": 2}, {"concurrency": 2}, {"prefill_replicas": 1}, {"prefill_share": 0.5}]
 SHARING = {"input_tokens": 2200, "output_tokens": 50, "prefix_tokens": 2048, "prefixes": 24, "rate": 5}
@@ -127,7 +127,7 @@ def test_a_spilled_prefix_hits_and_comes_back_at_the_tiers_bandwidth(tmp_path):
 
 def test_prefix_affinity_forgets_what_a_cache_cannot_hold():
     route = ROUTERS["prefix-affinity"](2)
-    first, second = Request(32, 1, [1, 2]), Request(32, 1, [3, 4])
+    first, second = RoutedRequest(32, 1, [1, 2]), RoutedRequest(32, 1, [3, 4])
 
     assert [route(first, [0, 1]), route(first, [1, 0])] == [0, 0]
     assert [route(second, [0, 1]), route(first, [1, 0])] == [0, 1]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenroof.architectures.attention_patterns import FULL
-from tokenroof.cost.read_costs import Reading
+from tokenroof.cost.read_costs import ReadCost
 from tokenroof.cost.step import Attended, Step
 from tokenroof.cost.step_cost import price_step
 from tokenroof.deploy.deployments import deployment_of
@@ -82,7 +82,7 @@ def clock_ms(steps, **options):
     """The time after each count of steps, on the ideal engine and a device with one memory tier."""
     deployment = deployment_of(build_scenario({"engine": "ideal", **options}), Library())
     (tier,) = deployment.device.tiers
-    reads = dict.fromkeys(("weights", "experts", "kv", "activations"), Reading(1 / tier.bandwidth, 0.0))
+    reads = dict.fromkeys(("weights", "experts", "kv", "activations"), ReadCost(1 / tier.bandwidth, 0.0))
     decoding, prefilled, logits, sequences, context, pairs, read = steps.T
     step = Step(
         decode_tokens=decoding,

@@ -8,17 +8,17 @@ from steady.random_points import random_points
 from support import LLAMA_8B, LLAMA_70B, MIXTRAL
 
 from tokenroof import api
-from tokenroof.steady.metrics import FIGURES
+from tokenroof.steady.metrics import METRICS
 
 
 def assert_same(row, point):
     single = api.estimate(**point).to_dict()
     if not single["fits"]:
         assert row["error"] in single["warnings"][0], point
-        assert all(row[name] is None for name in FIGURES), point
+        assert all(row[name] is None for name in METRICS), point
         return
     assert row["error"] is None, point
-    assert {name: row[name] for name in FIGURES} == approx({name: single[name] for name in FIGURES}), point
+    assert {name: row[name] for name in METRICS} == approx({name: single[name] for name in METRICS}), point
     for name in ("devices", "bottleneck", "warnings"):
         assert row[name] == single[name], point
 

@@ -9,7 +9,7 @@ from tokenroof.base.arrays import Values
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class AttentionPattern:
     """A prefix is the first `span` tokens and a suffix is the rest, so together they are full attention."""
 
     kind: Literal["full", "sliding", "chunked", "topk", "prefix", "suffix"] = "full"
@@ -64,4 +64,4 @@ def _triangle(side: Values) -> Values:
     return side * (side + 1) * 0.5
 
 
-FULL = Reach()
+FULL = AttentionPattern()

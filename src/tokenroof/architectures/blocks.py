@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tokenroof.architectures.attention_patterns import FULL, Reach
+from tokenroof.architectures.attention_patterns import FULL, AttentionPattern
 from tokenroof.architectures.dtypes import BF16, Dtype
 
 
@@ -69,7 +69,7 @@ class Attention(Block):
     kv_heads: int  # 1 for latent attention
     key_dim: int  # of one head; for latent attention, once expanded and with its rotary part
     value_dim: int
-    reach: Reach = FULL
+    reach: AttentionPattern = FULL
     latent: Latent | None = None
     indexer: Indexer | None = None
     owns_cache: bool = True  # false where the layer reads an earlier layer's keys and values
@@ -80,9 +80,9 @@ class Attention(Block):
     shares_prefix: bool = False  # a batch holds one copy of that
 
     @property
-    def split_reaches(self) -> tuple[Reach, Reach]:
+    def split_reaches(self) -> tuple[AttentionPattern, AttentionPattern]:
         """What is in the corpus, and what is in the live cache."""
-        return Reach("prefix", self.prefix_tokens), Reach("suffix", self.prefix_tokens)
+        return AttentionPattern("prefix", self.prefix_tokens), AttentionPattern("suffix", self.prefix_tokens)
 
     @property
     def decode_flops(self) -> int:
@@ -122,7 +122,7 @@ class FastWeights(Block):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Router(Block):
+class ExpertRouter(Block):
     """Matrices that every token passes on its way to and from the experts."""
 
 

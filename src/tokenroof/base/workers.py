@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 from tokenroof.base.errors import InputError
 
 Task = TypeVar("Task")
-Answer = TypeVar("Answer")
+TaskResult = TypeVar("TaskResult")
 Advance = Callable[[int, int], None]  # told how much of a long job is done, out of how much
 
 _CONNECT_TIMEOUT_S = 10
@@ -23,10 +23,10 @@ _PARENT_CHECK_S = 0.5
 
 
 class Workers(Protocol):
-    def __call__(self, work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Iterator[Answer]: ...
+    def __call__(self, work: Callable[[Task], TaskResult], tasks: Sequence[Task]) -> Iterator[TaskResult]: ...
 
 
-def in_process(work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Iterator[Answer]:
+def in_process(work: Callable[[Task], TaskResult], tasks: Sequence[Task]) -> Iterator[TaskResult]:
     return map(work, tasks)
 
 
@@ -45,7 +45,7 @@ def _local(processes: int | None) -> Iterator[Workers]:
     pools: list[Any] = []
     alone_until = time.monotonic() + (0.0 if processes else _ALONE_FOR_S)
 
-    def run(work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Iterator[Answer]:
+    def run(work: Callable[[Task], TaskResult], tasks: Sequence[Task]) -> Iterator[TaskResult]:
         left = deque(tasks)
         while left and (len(left) == 1 or processes == 1 or time.monotonic() < alone_until):
             yield work(left.popleft())
@@ -97,7 +97,7 @@ def _dask(address: str) -> Iterator[Workers]:
             f"cannot reach a Dask scheduler at {address[:80]!r} ({str(error)[:80]}); check the address."
         ) from None
 
-    def run(work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Iterator[Answer]:
+    def run(work: Callable[[Task], TaskResult], tasks: Sequence[Task]) -> Iterator[TaskResult]:
         # The scheduler runs a lost worker's tasks again elsewhere.
         futures = [client.submit(work, task, pure=False) for task in tasks]
         return (future.result() for future in futures)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenroof.base.errors import InputError
 
-Row = dict[str, object]
+BenchRow = dict[str, object]
 
 _SMALLEST_POSITIVE = 1e-9
 _LARGEST_NUMBER = 1e18
@@ -69,5 +69,5 @@ class Record:
         return InputError(f"{self.place}: {cause}; remove that run, or run the benchmark again.")
 
 
-def recorded(**columns: object) -> Row:
+def recorded(**columns: object) -> BenchRow:
     return {name: value for name, value in columns.items() if value is not None}

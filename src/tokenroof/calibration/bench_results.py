@@ -8,10 +8,10 @@ from pathlib import Path
 from tokenroof.base.errors import InputError
 from tokenroof.base.tables.reader import decoded, read_table, read_unzipped
 from tokenroof.calibration import llama_bench
-from tokenroof.calibration.bench_record import Record, Row
+from tokenroof.calibration.bench_record import BenchRow, Record
 from tokenroof.calibration.load_generators import aiperf_row, guidellm_row, sglang_row, vllm_row
 
-Reader = Callable[[Record], Row | None]
+Reader = Callable[[Record], BenchRow | None]
 
 # A run is read by the first reader whose keys it has all of.
 _READERS: list[tuple[tuple[str, ...], Reader]] = [

@@ -29,7 +29,7 @@ _WEIGHTS = {"speed": 1.0, "ttft_ms": TTFT_WEIGHT, "power_w_per_device": 1.0}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Point:
+class MeasuredPoint:
     model: str
     hardware: str
     engine: str
@@ -49,7 +49,7 @@ class Calibration(Result):
     before: Scores
     after: Scores  # on the points that it was fitted to
     machines: list[Machine]
-    points: list[Point]
+    points: list[MeasuredPoint]
     warnings: list[str]
 
 
@@ -170,12 +170,14 @@ def _rooflines(data: Measurements) -> dict[str, Array]:
     return bounds
 
 
-def _points(data: Measurements, metrics: Array, after: dict[str, Array], verdicts: Array) -> list[Point]:
+def _points(
+    data: Measurements, metrics: Array, after: dict[str, Array], verdicts: Array
+) -> list[MeasuredPoint]:
     points = {}
     for case in data.cases:
         for place, row in enumerate(case.rows):
             if metric := verdicts[row] and metrics[row]:
-                points[row] = Point(
+                points[row] = MeasuredPoint(
                     **{label: data.labels[label][int(row)] for label in ("model", "hardware", "engine")},
                     input_tokens=int(case.lengths.input_tokens[place]),
                     output_tokens=int(case.lengths.output_tokens[place]),

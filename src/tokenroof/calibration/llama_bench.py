@@ -2,7 +2,7 @@
 
 import re
 
-from tokenroof.calibration.bench_record import Record, Row, recorded
+from tokenroof.calibration.bench_record import BenchRow, Record, recorded
 
 TEXT_FIELDS = ("gpu_info", "cpu_info", "model_filename", "model_type", "type_k", "type_v", "split_mode")
 NUMBER_FIELDS = ("n_prompt", "n_gen", "n_depth", "avg_ns", "model_size", "model_n_params")
@@ -14,7 +14,7 @@ _K_QUANT_SIZES = {" - small": "_s", " - medium": "_m", " - large": "_l"}
 _MOST_EXTRA_BITS = 3
 
 
-def llama_bench_row(record: Record) -> Row:
+def llama_bench_row(record: Record) -> BenchRow:
     warnings: list[str] = []
     batch_limits = [size for name in ("n_batch", "n_ubatch") if (size := record.count(name))]
     build = record.count("build_number")
@@ -35,7 +35,7 @@ def llama_bench_row(record: Record) -> Row:
     )
 
 
-def _test(record: Record) -> Row:
+def _test(record: Record) -> BenchRow:
     """The timer starts after `n_depth` tokens are cached, and covers the prompt and `n_gen` decode steps."""
     prompt, steps, depth = (record.count(name) or 0 for name in ("n_prompt", "n_gen", "n_depth"))
     if not prompt and not steps:
@@ -46,14 +46,14 @@ def _test(record: Record) -> Row:
         return lengths | {"output_tokens": 1, "measured_ttft_ms": ms}
     if prompt:
         tokens = steps + 1  # the prompt's own pass gives the first
-        timing: Row = {"measured_e2e_ms": ms}
+        timing: BenchRow = {"measured_e2e_ms": ms}
     else:
         tokens = steps
         timing = {"measured_tpot_ms": ms / steps}
     return lengths | {"output_tokens": tokens, **timing, "measured_output_tok_s": tokens / ms * 1e3}
 
 
-def _devices(record: Record, warnings: list[str]) -> Row:
+def _devices(record: Record, warnings: list[str]) -> BenchRow:
     layers = None if str(record.get("n_gpu_layers")).startswith("-") else record.count("n_gpu_layers")
     listed = record.text("gpu_info")
     if not listed or layers == 0:

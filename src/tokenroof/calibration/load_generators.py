@@ -2,7 +2,7 @@
 
 import math
 
-from tokenroof.calibration.bench_record import Record, Row, recorded
+from tokenroof.calibration.bench_record import BenchRow, Record, recorded
 from tokenroof.calibration.load_runs import LoadRun, as_point
 
 # Other backends, such as "openai", name a protocol that any engine may serve.
@@ -25,7 +25,7 @@ _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "sec": 1e3}
 _SPECULATION = "The server used speculative decoding, so its TPOT is not that of plain decoding."
 
 
-def vllm_row(record: Record) -> Row | None:
+def vllm_row(record: Record) -> BenchRow | None:
     setup = recorded(source="vllm-bench", model=record.text("model_id"), engine=_engine(record))
     # `--metadata tp=4` is the only way in which the file records a set-up.
     setup |= recorded(**{name: record.text(name) for name in _METADATA_NAMES})
@@ -34,7 +34,7 @@ def vllm_row(record: Record) -> Row | None:
     return _serving_row(record, setup, warnings, replicas=1)
 
 
-def sglang_row(record: Record) -> Row | None:
+def sglang_row(record: Record) -> BenchRow | None:
     server = Record(record.get("server_info.decode.0", "server_info"), record.place)
     dp_attention = server.get("enable_dp_attention")
     chunk = None if server.get("chunked_prefill_size") == -1 else server.count("chunked_prefill_size")
@@ -70,7 +70,7 @@ def _engine(record: Record) -> str | None:
     return _ENGINES.get((record.text("backend") or "").partition("-")[0])
 
 
-def _serving_row(record: Record, setup: Row, warnings: list[str], replicas: int) -> Row | None:
+def _serving_row(record: Record, setup: BenchRow, warnings: list[str], replicas: int) -> BenchRow | None:
     """SGLang's tool began as a copy of vLLM's, and they still share most keys."""
     if record.count("completed") == 0:
         return None
@@ -101,7 +101,7 @@ def _serving_row(record: Record, setup: Row, warnings: list[str], replicas: int)
     return as_point(run)
 
 
-def guidellm_row(record: Record) -> Row | None:
+def guidellm_row(record: Record) -> BenchRow | None:
     """One of a report's benchmarks. The second of two paths is that of GuideLLM 0.3."""
     totals = Record(record.get("metrics.request_totals", "request_totals"), record.place)
     if totals.count("successful") == 0:
@@ -133,7 +133,7 @@ def guidellm_row(record: Record) -> Row | None:
     return as_point(run)
 
 
-def aiperf_row(record: Record) -> Row | None:
+def aiperf_row(record: Record) -> BenchRow | None:
     """AIPerf, whose early versions have `loadgen` for `phases`, and its forerunner GenAI-Perf."""
     failed = record.number("error_request_count.avg") or 0
     if failed and not record.number("request_count.avg"):

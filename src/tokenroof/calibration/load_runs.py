@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tokenroof.calibration.bench_record import Record, Row, recorded
+from tokenroof.calibration.bench_record import BenchRow, Record, recorded
 from tokenroof.workloads.presets import REQUESTS_PER_CLIENT
 
 # A run within a factor of two of what a closed-loop estimate sends is alike.
@@ -18,7 +18,7 @@ class LoadRun:
     """Means over the completed requests. TPOT is (end to end - TTFT) / (output tokens - 1)."""
 
     record: Record
-    setup: Row
+    setup: BenchRow
     completed: float
     failed: float
     requests_per_s: float
@@ -34,7 +34,7 @@ class LoadRun:
     warnings: list[str] = field(default_factory=list)
 
 
-def as_point(run: LoadRun) -> Row:
+def as_point(run: LoadRun) -> BenchRow:
     warnings = list(run.warnings)
     if min(run.input_tokens, run.output_tokens) < 1:
         raise run.record.error("requests average less than one input or output token")

@@ -16,9 +16,9 @@ from tokenroof.cost.efficiency import Efficiency, efficiency_of
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.deploy.library import Library
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Answered, Rows
-from tokenroof.steady.metrics import speed_figures
-from tokenroof.steady.modes import MODES, Lengths, Run
+from tokenroof.steady.estimator import Evaluation, RowIndices
+from tokenroof.steady.metrics import speed_metrics
+from tokenroof.steady.modes import MODES, Lengths, SteadyState
 from tokenroof.steady.points import PointTable
 from tokenroof.steady.sweep import outcomes
 
@@ -34,7 +34,7 @@ Array = NDArray[Any]
 class Case:
     """Rows that share a deployment."""
 
-    rows: Rows
+    rows: RowIndices
     memory: MemoryBudget
     mode: str
     lengths: Lengths
@@ -45,13 +45,13 @@ class Case:
     def deployment(self) -> Deployment:
         return self.memory.deployment
 
-    def run(self, efficiency: Efficiency) -> Run:
+    def run(self, efficiency: Efficiency) -> SteadyState:
         memory = replace(self.memory, deployment=replace(self.deployment, efficiency=efficiency))
         return MODES[self.mode](memory, self.lengths, self.concurrency)
 
     def predict(self, constants: Constants) -> dict[str, Values]:
         run = self.run(efficiency_of(self.deployment.device, self.deployment.engine, constants))
-        return self.as_measured(speed_figures(run, self.lengths, self.deployment.sharding.devices))
+        return self.as_measured(speed_metrics(run, self.lengths, self.deployment.sharding.devices))
 
     def as_measured(self, figures: dict[str, Values]) -> dict[str, Values]:
         return figures | {"ttft_ms": np.where(self.median, figures["ttft_p50_ms"], figures["ttft_ms"])}
@@ -114,7 +114,7 @@ def measurements_of(table: PointTable, scenario: Scenario, library: Library) -> 
     cases = []
     for outcome in outcomes(scenario, table, library):
         rows = outcome.rows
-        if not isinstance(outcome, Answered):
+        if not isinstance(outcome, Evaluation):
             labels["error"][rows] = outcome.reason
             continue
         median = np.isin(stat[rows], _MEDIANS)

@@ -16,9 +16,9 @@ from tokenroof.codesign.targets import (
     waiting_share,
 )
 from tokenroof.deploy.library import Library
-from tokenroof.planning.replica_configs import Shape, shapes_of
+from tokenroof.planning.replica_configs import ReplicaConfig, replica_configs
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Answered, Points, answer
+from tokenroof.steady.estimator import Evaluation, Points, answer
 
 # Every batch up to about 80, and then steps of 1.3%.
 _BATCHES = np.unique(np.rint(np.geomspace(1, 65536, 880)))
@@ -32,26 +32,26 @@ def at_its_best(scenario: Scenario, library: Library) -> Scenario:
     point_of(scenario, library)  # which refuses what `estimate` would
     ranked = [
         each
-        for shape in shapes_of(scenario, library, scenario.longest_context)
+        for shape in replica_configs(scenario, library, scenario.longest_context)
         for each in _ranked(scenario, shape, library)
     ]
     return min(ranked, key=lambda each: each[0])[1] if ranked else scenario
 
 
-def _ranked(scenario: Scenario, shape: Shape, library: Library) -> Iterator[tuple[Rank, Scenario]]:
+def _ranked(scenario: Scenario, shape: ReplicaConfig, library: Library) -> Iterator[tuple[Rank, Scenario]]:
     """The shape at its best batch."""
     scenario = scenario.updated(shape.options)
     batches = _batches(scenario, shape)
     points = Points.of(scenario).take(np.zeros(len(batches), dtype=np.intp))._replace(concurrency=batches)
     for outcome in answer(scenario, points, library):
-        if isinstance(outcome, Answered):
+        if isinstance(outcome, Evaluation):
             keys = np.broadcast_arrays(*_keys(scenario, outcome))
             best = np.lexsort(keys[::-1])[0]
             batch = int(outcome.concurrency[best])
             yield tuple(key[best] for key in keys), scenario.updated({"concurrency": batch})
 
 
-def _batches(scenario: Scenario, shape: Shape) -> Values:
+def _batches(scenario: Scenario, shape: ReplicaConfig) -> Values:
     """Those whose caches fit whole, so that none counts on preemption being free."""
     if scenario.concurrency:
         return np.array([float(scenario.concurrency)])
@@ -59,7 +59,7 @@ def _batches(scenario: Scenario, shape: Shape) -> Values:
     return np.unique(np.minimum(_BATCHES, max(most, 1.0)))
 
 
-def _keys(scenario: Scenario, outcome: Answered) -> list[Values]:
+def _keys(scenario: Scenario, outcome: Evaluation) -> list[Values]:
     """What to minimise, in order: passing the budget, queueing, missing a target, and then the objective."""
     figures, deployment = outcome.figures, outcome.memory.deployment
     devices, hardware = deployment.sharding.devices, deployment.device.name

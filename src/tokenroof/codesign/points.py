@@ -9,7 +9,7 @@ from tokenroof.cost.memory import MemoryBudget
 from tokenroof.cost.parallelism import Sharding
 from tokenroof.deploy.library import Library
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Unanswered, answer_one
+from tokenroof.steady.estimator import Infeasible, answer_one
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Point:
 
 def point_of(scenario: Scenario, library: Library) -> Point:
     outcome, memory = answer_one(scenario, library)
-    if isinstance(outcome, Unanswered):
+    if isinstance(outcome, Infeasible):
         return Point(memory, {}, misfit=outcome.reason)
     figures, bottleneck = outcome.only_row()
     return Point(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from tokenroof.architectures.attention_patterns import FULL, Reach
+from tokenroof.architectures.attention_patterns import FULL, AttentionPattern
 from tokenroof.architectures.blocks import Attention
 from tokenroof.architectures.dtypes import Dtype
 from tokenroof.cost.counts import ANY_DECODE, ANY_PREFILL, SEQUENCES, TOKENS, Count
@@ -15,7 +15,7 @@ from tokenroof.cost.parallelism import Sharding
 # Unfused, the scores are written and read, and then so are the probabilities.
 _SCORE_PASSES = 4
 
-Scan = Callable[[Reach], Operator]
+Scan = Callable[[AttentionPattern], Operator]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ class AttentionShard:
             launches=Term(0, TOKENS),
         )
 
-    def _decode(self, reach: Reach) -> Operator:
+    def _decode(self, reach: AttentionPattern) -> Operator:
         block, per_pair = self.block, self.heads * self.block.decode_flops
         kv_heads = block.kv_heads / self.sharding.kv_shards(block)
         queries_per_kv = self.heads / kv_heads
@@ -89,7 +89,7 @@ class AttentionShard:
             else None,
         )
 
-    def _prefill(self, reach: Reach) -> Operator:
+    def _prefill(self, reach: AttentionPattern) -> Operator:
         # Queries that each choose their own keys cannot share an expansion of them.
         if (latent := self.block.latent) and reach.kind != "topk":
             per_pair = self.heads * self.expanded
@@ -153,11 +153,13 @@ def _in_corpus(scan: Operator) -> Operator:
     return replace(scan, bytes=(("corpus", scan.bytes[0][1]),))
 
 
-def _label(reach: Reach, name: str = "attention") -> str:
+def _label(reach: AttentionPattern, name: str = "attention") -> str:
     return name if reach == FULL else f"{name} ({reach})"
 
 
-def _decode_scan(name: str, reach: Reach, per_pair: float, per_token: float, padding: float) -> Operator:
+def _decode_scan(
+    name: str, reach: AttentionPattern, per_pair: float, per_token: float, padding: float
+) -> Operator:
     read = Count("KV tokens read in decode", reach)
     return Operator(
         name=f"decode {name}",
@@ -171,7 +173,7 @@ def _decode_scan(name: str, reach: Reach, per_pair: float, per_token: float, pad
 
 
 def _prefill_scan(
-    name: str, reach: Reach, per_pair: float, per_token: float, expansion: float = 0.0
+    name: str, reach: AttentionPattern, per_pair: float, per_token: float, expansion: float = 0.0
 ) -> Operator:
     read = Count("KV tokens read in prefill", reach)
     return Operator(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.architectures.attention_patterns import Reach
+from tokenroof.architectures.attention_patterns import AttentionPattern
 from tokenroof.base.arrays import Values
 from tokenroof.cost.efficiency import Efficiency
 from tokenroof.cost.step import Step
@@ -18,7 +18,7 @@ class Routing(NamedTuple):
 
 class Count(NamedTuple):
     name: str
-    of: Reach | Routing | None = None
+    of: AttentionPattern | Routing | None = None
 
 
 ONCE = Count("once")
@@ -32,7 +32,7 @@ PROMPTS = Count("prompts")
 EVENLY_TOUCHED = "experts touched, if routed evenly"
 
 
-class Counts(dict[Count, Values]):
+class StepCounts(dict[Count, Values]):
     """The counts of the busiest rank's step. Those of the experts are worked out when first asked for."""
 
     def __init__(self, step: Step, pooled_tokens: Values, efficiency: Efficiency) -> None:

@@ -25,7 +25,7 @@ class Reserves:
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class BatchLimits:
     tokens: int  # in one step
     sequences: int
 
@@ -36,7 +36,7 @@ class Engine:
     version: str | None = None  # by default, the newest that has measurements
     age_years: float = 0.0  # since that newest version
     releases: Mapping[str, str] = field(default_factory=dict)  # the month in which each version came out
-    limits: Mapping[float, Limits]  # defaults, by the least device memory that each applies to
+    limits: Mapping[float, BatchLimits]  # defaults, by the least device memory that each applies to
     memory_utilization: float = 0.9
     kv_block_tokens: int = 16
     reserves: Reserves = Reserves()
@@ -47,12 +47,16 @@ class Engine:
     pads_tiles: bool = True  # multiplies whole tensor-core tiles even for a few rows
     warnings: tuple[str, ...] = ()
 
-    def default_limits(self, device: Device) -> Limits:
+    def default_limits(self, device: Device) -> BatchLimits:
         capacity = max(tier.capacity * (tier.endurance is None) for tier in device.rated.tiers)
         return self.limits[max(least for least in self.limits if least <= capacity)]
 
 
-_VLLM_LIMITS = {0.0: Limits(2048, 256), 70.0 * GIB: Limits(8192, 1024), 160.0 * GIB: Limits(16384, 1024)}
+_VLLM_LIMITS = {
+    0.0: BatchLimits(2048, 256),
+    70.0 * GIB: BatchLimits(8192, 1024),
+    160.0 * GIB: BatchLimits(16384, 1024),
+}
 _VLLM_COUNTS_GRAPHS_FROM = (0, 21, 0)
 _VLLM_GRAPH_BYTES = 1.0 * GIB
 
@@ -99,10 +103,10 @@ ENGINES = {
                 "0.5.12": "2026-05",
             },
             limits={
-                0.0: Limits(2048, 2048),
-                20.0 * GIB: Limits(4096, 2048),
-                60.0 * GIB: Limits(8192, 2048),
-                160.0 * GIB: Limits(16384, 2048),
+                0.0: BatchLimits(2048, 2048),
+                20.0 * GIB: BatchLimits(4096, 2048),
+                60.0 * GIB: BatchLimits(8192, 2048),
+                160.0 * GIB: BatchLimits(16384, 2048),
             },
             kv_block_tokens=1,
             reserves=Reserves(per_logit=4),
@@ -120,7 +124,7 @@ ENGINES = {
                 "1.2": "2025-12",
                 "1.3": "2026-04",
             },
-            limits={0.0: Limits(8192, 2048)},
+            limits={0.0: BatchLimits(8192, 2048)},
             memory_utilization=0.95,
             kv_block_tokens=32,
             reserves=Reserves(per_logit=4),
@@ -129,7 +133,7 @@ ENGINES = {
         ),
         Engine(
             name="llama.cpp",
-            limits={0.0: Limits(512, 4)},
+            limits={0.0: BatchLimits(512, 4)},
             memory_utilization=1.0,
             kv_block_tokens=1,
             reserves=Reserves(communication=0, per_logit=4, rotary_table=False),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tokenroof.architectures.attention_patterns import FULL, Reach
+from tokenroof.architectures.attention_patterns import FULL, AttentionPattern
 from tokenroof.architectures.blocks import Attention, Block, Experts, FastWeights, Recurrent
 from tokenroof.architectures.dtypes import Dtype
 from tokenroof.architectures.model import Model
@@ -18,7 +18,7 @@ class Footprint:
 
     weights: float  # all but the routed experts
     experts: float
-    kv_per_token: Mapping[Reach, float]
+    kv_per_token: Mapping[AttentionPattern, float]
     state: float  # recurrent state and fast weights, for each sequence
     corpus: float = 0.0  # precomputed KV, for each sequence
     shared_corpus: float = 0.0  # and for all of them
@@ -46,7 +46,7 @@ class Footprint:
 
 
 @lru_cache(maxsize=256)
-def reaches(model: Model) -> tuple[Reach, ...]:
+def reaches(model: Model) -> tuple[AttentionPattern, ...]:
     blocks = [block for block in model.layer_blocks() if isinstance(block, Attention)]
     split = (reach for block in blocks if block.prefix_tokens for reach in block.split_reaches)
     return tuple(dict.fromkeys([FULL, *(block.reach for block in blocks), *split]))

@@ -14,7 +14,7 @@ from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.footprint import Footprint, stage_footprints
 from tokenroof.cost.placement import Placement, homes, place, room_for
 from tokenroof.cost.read_costs import readings
-from tokenroof.devices.device import Holding, Tier
+from tokenroof.devices.device import TensorClass, Tier
 
 # Reserves are measured on 80 GB GPUs. A stack for a small on-chip memory cannot be as lavish, so they are
 # assumed never to pass this share of the tier.
@@ -103,7 +103,7 @@ class MemoryBudget:
         """
         stage = min(self.stages, key=lambda stage: stage.kv)
         per_rank = np.ceil(sequences / self.deployment.sharding.ranks)
-        sizes: dict[Holding, Values] = {
+        sizes: dict[TensorClass, Values] = {
             "activations": stage.activations + stage.runtime,
             "kv": np.minimum(per_rank * stage.footprint.per_sequence(context), max(stage.kv, 0.0)),
             "weights": stage.footprint.weights,
@@ -133,7 +133,7 @@ def memory_budget(deployment: Deployment) -> MemoryBudget:
         shrink = min(1.0, _MOST_RESERVED * working.capacity / max(activations + runtime, 1.0))
         activations, runtime = activations * shrink, runtime * shrink
         footprint = sum(footprints, start=Footprint(rotary * shrink, 0.0, {}, 0.0))
-        sizes: dict[Holding, float] = {
+        sizes: dict[TensorClass, float] = {
             "activations": activations + runtime,
             "weights": footprint.weights,
             "experts": footprint.experts,

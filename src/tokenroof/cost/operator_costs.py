@@ -7,28 +7,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.architectures.attention_patterns import Reach
+from tokenroof.architectures.attention_patterns import AttentionPattern
 from tokenroof.architectures.dtypes import Arithmetic
 from tokenroof.base.arrays import Values, total
-from tokenroof.cost.counts import ANY_PREFILL, EVENLY_TOUCHED, Counts
+from tokenroof.cost.counts import ANY_PREFILL, EVENLY_TOUCHED, StepCounts
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.efficiency import Efficiency
 from tokenroof.cost.operators import Operator
 from tokenroof.cost.power import clock_share, read_power
-from tokenroof.cost.program import Task
-from tokenroof.cost.read_costs import Reading, reading_from
-from tokenroof.devices.device import Holding, Tier
+from tokenroof.cost.program import Kernel
+from tokenroof.cost.read_costs import ReadCost, read_cost_of
+from tokenroof.devices.device import TensorClass, Tier
 
 _HALVINGS: Mapping[Arithmetic, int] = {"fp32": 0, "bf16": 0, "fp8": 1, "int8": 1, "fp4": 2}
 _LONG_CONTEXT = 1e7
 
-Reads = Mapping[Holding, Reading]
+Reads = Mapping[TensorClass, ReadCost]
 
 
 class TaskCost(NamedTuple):
     """Seconds of one device, over all of a task's runs in the step."""
 
-    task: Task
+    task: Kernel
     runs: list[int]  # by stage
     seconds: Values
     fixed: Values  # launches, or a collective's latency
@@ -41,7 +41,7 @@ class TaskCost(NamedTuple):
 
 
 def price_operator(
-    operator: Operator, runs: list[int], deployment: Deployment, reads: Reads, counts: Counts
+    operator: Operator, runs: list[int], deployment: Deployment, reads: Reads, counts: StepCounts
 ) -> TaskCost:
     if not (shares := reads[operator.bytes[0][0]].shares):
         return _roofline(operator, runs, deployment, reads, counts)
@@ -57,7 +57,7 @@ def _roofline(
     runs: list[int],
     deployment: Deployment,
     reads: Reads,
-    counts: Counts,
+    counts: StepCounts,
     own_rate: float | None = None,
 ) -> TaskCost:
     """`own_rate` is that of logic which takes the processor's place."""
@@ -111,14 +111,14 @@ def _format_share(operator: Operator, arithmetic: Arithmetic, efficiency: Effici
 
 
 def _from_tier(
-    operator: Operator, tier: Tier, runs: list[int], deployment: Deployment, reads: Reads, counts: Counts
+    operator: Operator, tier: Tier, runs: list[int], deployment: Deployment, reads: Reads, counts: StepCounts
 ) -> TaskCost:
     """As if all of the bytes of the operator's first term were in this tier."""
     (holding, first), *others = operator.bytes
     if tier.page and operator.run:
         waste = math.ceil(operator.run / tier.page) * tier.page / operator.run
         operator = replace(operator, bytes=((holding, first._replace(amount=first.amount * waste)), *others))
-    fetched = _roofline(operator, runs, deployment, {**reads, holding: reading_from(tier, holding)}, counts)
+    fetched = _roofline(operator, runs, deployment, {**reads, holding: read_cost_of(tier, holding)}, counts)
 
     speed, main = deployment.efficiency.kernels[operator.kernel], reads["activations"].shares[0][0]
     per_byte = sum(runs) * speed.passes / speed.memory_share * reads["activations"].seconds_per_byte
@@ -162,7 +162,7 @@ def _attends_faster_in_place(
     """For one sequence, at the peak rates."""
     assert tier.compute and operator.crossing
     flops, (_, (size, read)) = operator.flops[0].amount, operator.bytes[0]
-    assert isinstance(read.of, Reach)
+    assert isinstance(read.of, AttentionPattern)
     keys = read.of.seen(np.minimum(context, _LONG_CONTEXT))
     near = keys * max(flops / tier.compute, size / tier.bandwidth)
     far = keys * max(flops / deployment.device.compute["bf16"], size / tier.delivered_bandwidth)
@@ -170,14 +170,14 @@ def _attends_faster_in_place(
 
 
 def _in_place(
-    operator: Operator, tier: Tier, runs: list[int], deployment: Deployment, counts: Counts
+    operator: Operator, tier: Tier, runs: list[int], deployment: Deployment, counts: StepCounts
 ) -> tuple[TaskCost, Values]:
     """On the tier's own logic, and the seconds of that which do not depend on the bytes read there."""
     assert tier.compute and operator.crossing
     near = replace(
         operator, bytes=operator.bytes[:1], padding=None, ungrouped=None, fill=1.0, least_flops=None
     )
-    reads = {operator.bytes[0][0]: Reading(1 / tier.bandwidth, tier.latency)}
+    reads = {operator.bytes[0][0]: ReadCost(1 / tier.bandwidth, tier.latency)}
     cost = _roofline(near, runs, deployment, reads, counts, tier.compute)
     matmul = deployment.efficiency.kernels["matmul"]
     per_count = (

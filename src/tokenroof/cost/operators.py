@@ -10,7 +10,7 @@ from tokenroof.cost.counts import (
     Count,
 )
 from tokenroof.cost.efficiency import Kernel
-from tokenroof.devices.device import Holding
+from tokenroof.devices.device import TensorClass
 
 Part = Literal["attention", "ffn", "communication"]
 
@@ -33,7 +33,7 @@ class Operator:
     kernel: Kernel
     arithmetic: Arithmetic = "bf16"
     flops: tuple[Term, ...] = ()
-    bytes: tuple[tuple[Holding, Term], ...] = ()
+    bytes: tuple[tuple[TensorClass, Term], ...] = ()
     padding: Term | None = None  # FLOPs of the empty rows of a tile
     ungrouped: Term | None = None  # FLOPs if each query takes a tile of its own
     scales: Literal["channels", "groups"] | None = None  # of quantised weights

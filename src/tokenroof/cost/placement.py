@@ -6,15 +6,15 @@ import numpy as np
 
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
-from tokenroof.devices.device import Device, Holding, Tier
+from tokenroof.devices.device import Device, TensorClass, Tier
 
 # Bytes by class and then by tier.
-Placement = Mapping[Holding, Mapping[Tier, Values]]
+Placement = Mapping[TensorClass, Mapping[Tier, Values]]
 _EXPERT_READ = 1e6  # bytes in a small shard of an expert, whose read waits for a tier's latency
 _REWRITTEN = ("kv", "activations")  # with every token, which would wear flash out
 
 
-def homes(device: Device, holding: Holding) -> list[Tier]:
+def homes(device: Device, holding: TensorClass) -> list[Tier]:
     """The tiers that a class may use, in order: those whose `holds` names it, then those with no `holds`."""
     named = [tier for tier in device.tiers if holding in (tier.holds or ())]
     if not named and holding == "experts":
@@ -52,7 +52,7 @@ def has_spilled(placement: Placement) -> Values:
 
 
 def room_for(
-    wanted: Holding, device: Device, room: Mapping[Tier, float], sizes: Mapping[Holding, float]
+    wanted: TensorClass, device: Device, room: Mapping[Tier, float], sizes: Mapping[TensorClass, float]
 ) -> float:
     """The most that fits beside the classes of `sizes`; below zero, the bytes by which they overflow."""
     its_tiers = homes(device, wanted)
@@ -63,15 +63,15 @@ def room_for(
     return float(overflow or sum(free[tier] for tier in its_tiers))
 
 
-def place(device: Device, room: Mapping[Tier, float], sizes: Mapping[Holding, Values]) -> Placement:
+def place(device: Device, room: Mapping[Tier, float], sizes: Mapping[TensorClass, Values]) -> Placement:
     """Each class, in the order of `sizes`, takes what is left of its first tier and spills to the next."""
     return _fill(dict(room), sizes, {holding: homes(device, holding) for holding in sizes})
 
 
 def _fill(
-    free: dict[Tier, Values], sizes: Mapping[Holding, Values], orders: Mapping[Holding, list[Tier]]
+    free: dict[Tier, Values], sizes: Mapping[TensorClass, Values], orders: Mapping[TensorClass, list[Tier]]
 ) -> Placement:
-    placement: dict[Holding, dict[Tier, Values]] = {holding: {} for holding in sizes}
+    placement: dict[TensorClass, dict[Tier, Values]] = {holding: {} for holding in sizes}
     # A class with fewer tiers to choose from goes first, or one with a choice could crowd it out.
     for holding in sorted(sizes, key=lambda holding: len(orders[holding])):
         left = sizes[holding]

@@ -6,23 +6,23 @@ import numpy as np
 
 from tokenroof.base.arrays import Values
 from tokenroof.cost.placement import Placement
-from tokenroof.devices.device import Holding, Tier
+from tokenroof.devices.device import TensorClass, Tier
 
 
-class Reading(NamedTuple):
+class ReadCost(NamedTuple):
     seconds_per_byte: Values
     latency: Values
     shares: tuple[tuple[Tier, Values], ...] = ()  # by tier, unless there is only a plain one
     context: Values = np.inf  # of the sequences that the tiers are laid out for
 
 
-def reading_from(tier: Tier, holding: Holding) -> Reading:
+def read_cost_of(tier: Tier, holding: TensorClass) -> ReadCost:
     """The router chooses experts just before they are read, so no buffer can fetch those ahead."""
     hidden = tier.prefetch_buffer is not None and holding != "experts"
-    return Reading(1 / tier.delivered_bandwidth, 0.0 if hidden else tier.latency)
+    return ReadCost(1 / tier.delivered_bandwidth, 0.0 if hidden else tier.latency)
 
 
-def readings(placement: Placement, context: Values = np.inf) -> dict[Holding, Reading]:
+def readings(placement: Placement, context: Values = np.inf) -> dict[TensorClass, ReadCost]:
     """A class that is split across tiers is read from each in turn, as its layers come up."""
     used = {tier for tiers in placement.values() for tier in tiers}
     plain = len(used) == 1 and all(tier.is_plain for tier in used)
@@ -31,14 +31,14 @@ def readings(placement: Placement, context: Values = np.inf) -> dict[Holding, Re
         first, *later = tiers
         whole = np.maximum(sum(tiers.values()), 1.0)
         shares = {tier: tiers[tier] / whole for tier in later}
-        nearest = reading_from(first, holding)
+        nearest = read_cost_of(first, holding)
         per_byte, latency = nearest.seconds_per_byte, nearest.latency
         for tier, share in shares.items():
-            own = reading_from(tier, holding)
+            own = read_cost_of(tier, holding)
             per_byte = per_byte + share * (own.seconds_per_byte - nearest.seconds_per_byte)
             latency = latency + share * (own.latency - nearest.latency)
         by_tier = () if plain else ((first, 1 - sum(shares.values())), *shares.items())
-        result[holding] = Reading(
+        result[holding] = ReadCost(
             per_byte, latency, tuple(each for each in by_tier if np.any(each[1])), context
         )
     return result

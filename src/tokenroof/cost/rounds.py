@@ -12,13 +12,13 @@ from tokenroof.cost.decode_methods import Pass
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.operators import Operator
 from tokenroof.cost.power import draw
-from tokenroof.cost.read_costs import Reading
+from tokenroof.cost.read_costs import ReadCost
 from tokenroof.cost.step import Batch
 from tokenroof.cost.step_cost import StepCost, price_step
-from tokenroof.devices.device import Holding
+from tokenroof.devices.device import TensorClass
 
 
-class Limits(NamedTuple):
+class TimeBreakdown(NamedTuple):
     """Seconds by what limited them."""
 
     memory: Values
@@ -28,28 +28,30 @@ class Limits(NamedTuple):
     power: Values  # held back by a cap
 
 
-class Spent(NamedTuple):
+class RoundCost(NamedTuple):
     seconds: Values
     joules: Values  # of the mean device
-    limits: Limits
+    limits: TimeBreakdown
 
-    def times(self, count: Values) -> "Spent":
+    def times(self, count: Values) -> "RoundCost":
         if np.ndim(count) == 0 and count == 1:
             return self
-        return Spent(
-            self.seconds * count, self.joules * count, Limits(*(each * count for each in self.limits))
+        return RoundCost(
+            self.seconds * count, self.joules * count, TimeBreakdown(*(each * count for each in self.limits))
         )
 
-    def plus(self, other: "Spent") -> "Spent":
-        limits = Limits(*(mine + theirs for mine, theirs in zip(self.limits, other.limits, strict=True)))
-        return Spent(self.seconds + other.seconds, self.joules + other.joules, limits)
+    def plus(self, other: "RoundCost") -> "RoundCost":
+        limits = TimeBreakdown(
+            *(mine + theirs for mine, theirs in zip(self.limits, other.limits, strict=True))
+        )
+        return RoundCost(self.seconds + other.seconds, self.joules + other.joules, limits)
 
 
 @dataclass(frozen=True, slots=True)
 class Load:
     """What a replica runs in one round."""
 
-    reads: Mapping[Holding, Reading]  # from where this workload's bytes are placed
+    reads: Mapping[TensorClass, ReadCost]  # from where this workload's bytes are placed
     busiest: Batch  # of the rank that the others wait for
     pooling: Values = 1.0  # all ranks' tokens, as a multiple of that rank's
     microbatches: Values = 1.0  # such batches in the pipeline at once
@@ -62,12 +64,12 @@ def price_passes(deployment: Deployment, load: Load) -> Iterator[tuple[Pass, Ste
             yield each, cost if each.hosted else replace(cost, host=0.0, overlapped_host=0.0)
 
 
-def price_round(deployment: Deployment, load: Load) -> Spent:
+def price_round(deployment: Deployment, load: Load) -> RoundCost:
     passes = ((_spent(deployment, cost, load), each.repeats) for each, cost in price_passes(deployment, load))
-    return reduce(Spent.plus, (spent.times(repeats) for spent, repeats in passes))
+    return reduce(RoundCost.plus, (spent.times(repeats) for spent, repeats in passes))
 
 
-def _spent(deployment: Deployment, cost: StepCost, load: Load) -> Spent:
+def _spent(deployment: Deployment, cost: StepCost, load: Load) -> RoundCost:
     stages = [total(stage) for stage in cost.stages]
     on_devices = total(stages)
     seconds = cost.latency(on_devices)
@@ -100,7 +102,7 @@ def _spent(deployment: Deployment, cost: StepCost, load: Load) -> Spent:
         compute=duty * multiplying,
         added_joules=duty * total(each.added_joules for each in operators),
     )
-    limits = Limits(
+    limits = TimeBreakdown(
         working - compute, compute, communication, seconds - working - communication, capped - seconds
     )
-    return Spent(capped, joules, limits)
+    return RoundCost(capped, joules, limits)

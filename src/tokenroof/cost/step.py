@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenroof.architectures.attention_patterns import Reach
+from tokenroof.architectures.attention_patterns import AttentionPattern
 from tokenroof.base.arrays import Values
 
 
@@ -21,8 +21,8 @@ class Step:
     prefill_tokens: Values
     logits: Values  # rows that pass the head
     sequences: Values  # whose recurrent state is read and written
-    decode: Mapping[Reach, Attended]
-    prefill: Mapping[Reach, Attended]
+    decode: Mapping[AttentionPattern, Attended]
+    prefill: Mapping[AttentionPattern, Attended]
     prompts: Values = 0.0  # whose images pass the encoder
 
     @property
@@ -43,7 +43,7 @@ class Batch:
     chunks: Values = 1.0  # steps that one prompt is cut across
 
 
-def plain_step(batch: Batch, reaches: Iterable[Reach]) -> Step:
+def plain_step(batch: Batch, reaches: Iterable[AttentionPattern]) -> Step:
     """The step in which each decoding sequence advances by one token."""
     fresh = batch.input_tokens - batch.cached_tokens
     # The prompt's own step emits the first token, which leaves one decode step fewer than there are tokens.

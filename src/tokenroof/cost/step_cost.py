@@ -9,14 +9,14 @@ import numpy as np
 from tokenroof.architectures.model import Model
 from tokenroof.base.arrays import Values, total
 from tokenroof.cost.collectives import Collective
-from tokenroof.cost.counts import ANY_PREFILL, SEQUENCES, Counts
+from tokenroof.cost.counts import ANY_PREFILL, SEQUENCES, StepCounts
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.operator_costs import TaskCost, price_operator
 from tokenroof.cost.operators import Operator, Part
 from tokenroof.cost.program import program
-from tokenroof.cost.read_costs import Reading
+from tokenroof.cost.read_costs import ReadCost
 from tokenroof.cost.step import Step
-from tokenroof.devices.device import Fabric, Holding
+from tokenroof.devices.device import Fabric, TensorClass
 
 # Assumed: this share of a collective's software time is the wait for the last device to arrive.
 _STRAGGLING_SHARE = 0.25
@@ -30,7 +30,7 @@ class StageTime(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class StepCost:
-    counts: Counts
+    counts: StepCounts
     tasks: list[TaskCost]
     stages: list[StageTime]
     host: Values  # once a step, while the devices wait
@@ -42,18 +42,21 @@ class StepCost:
 
 def price_step(
     deployment: Deployment,
-    reads: Mapping[Holding, Reading],
+    reads: Mapping[TensorClass, ReadCost],
     step: Step,
     pooled_tokens: Values | None = None,
     model: Model | None = None,
 ) -> StepCost:
     """Under DP attention, `step` is the busiest rank's and `pooled_tokens` counts those of all ranks."""
-    counts = Counts(step, step.tokens if pooled_tokens is None else pooled_tokens, deployment.efficiency)
+    counts = StepCounts(step, step.tokens if pooled_tokens is None else pooled_tokens, deployment.efficiency)
     return price_counts(deployment, reads, counts, model)
 
 
 def price_counts(
-    deployment: Deployment, reads: Mapping[Holding, Reading], counts: Counts, model: Model | None = None
+    deployment: Deployment,
+    reads: Mapping[TensorClass, ReadCost],
+    counts: StepCounts,
+    model: Model | None = None,
 ) -> StepCost:
     efficiency, sharding = deployment.efficiency, deployment.sharding
     tasks = program(model or deployment.model, deployment.device, sharding, deployment.kv_dtype)
@@ -81,7 +84,7 @@ def price_counts(
 
 
 def _price_collective(
-    collective: Collective, runs: list[int], deployment: Deployment, counts: Counts
+    collective: Collective, runs: list[int], deployment: Deployment, counts: StepCounts
 ) -> TaskCost:
     efficiency, times = deployment.efficiency, sum(runs)
     message = counts[collective.message.per]

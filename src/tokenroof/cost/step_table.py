@@ -11,10 +11,10 @@ import numpy as np
 from tokenroof.base.arrays import Values
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.footprint import Footprint
-from tokenroof.cost.read_costs import Reading
+from tokenroof.cost.read_costs import ReadCost
 from tokenroof.cost.step import Batch
 from tokenroof.cost.step_terms import Terms, summed, terms_of
-from tokenroof.devices.device import Holding
+from tokenroof.devices.device import TensorClass
 
 TICKS_PER_S = 10**12
 
@@ -86,7 +86,7 @@ class StepTable:
 
 def tabulate(
     deployment: Deployment,
-    reads: Mapping[Holding, Reading],
+    reads: Mapping[TensorClass, ReadCost],
     footprint: Footprint,
     typical: Batch,
     longest_context: int,

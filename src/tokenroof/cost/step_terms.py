@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.architectures.attention_patterns import FULL, Reach
+from tokenroof.architectures.attention_patterns import FULL, AttentionPattern
 from tokenroof.architectures.model import Model
 from tokenroof.base.arrays import Values, total
 from tokenroof.cost.counts import (
@@ -23,7 +23,7 @@ from tokenroof.cost.counts import (
     SEQUENCES,
     TOKENS,
     Count,
-    Counts,
+    StepCounts,
 )
 from tokenroof.cost.decode_methods import PLAIN, Pass
 from tokenroof.cost.deployment import Deployment
@@ -83,10 +83,10 @@ class Terms:
     per_prompt: Activity
     any_decode: Activity
     any_prefill: Activity
-    per_decode_token: Mapping[Reach, Activity]
+    per_decode_token: Mapping[AttentionPattern, Activity]
     beside_prefill: float  # what a step with prefill multiplies those by
-    per_prefill_pair: Mapping[Reach, Activity]
-    per_prefill_token: Mapping[Reach, Activity]
+    per_prefill_pair: Mapping[AttentionPattern, Activity]
+    per_prefill_token: Mapping[AttentionPattern, Activity]
     host: Values  # by sequences
     streaming: Values  # the overlapped host time by sequences
     launching: float  # and its floor in a step with prefill
@@ -102,7 +102,7 @@ class _Probe:
         return self.deployment.model, *self.deployment.decoding.extra_models
 
     @cached_property
-    def unattended(self) -> dict[Reach, Attended]:
+    def unattended(self) -> dict[AttentionPattern, Attended]:
         return {reach: Attended(0.0, 0.0) for model in self.models for reach in reaches(model)}
 
     @cached_property
@@ -116,7 +116,7 @@ class _Probe:
 
     def cost(self, given: Given, model: Model | None = None) -> StepCost:
         step = Step(0.0, 0.0, 0.0, 0.0, self.unattended, self.unattended)
-        counts = Counts(step, 0.0, self.deployment.efficiency)
+        counts = StepCounts(step, 0.0, self.deployment.efficiency)
         counts.update(given)
         return price_counts(self.deployment, self.reads, counts, model)
 
@@ -141,7 +141,7 @@ class _Probe:
         """A rank's share of these passes, less what decode attention reads."""
         work = _NOTHING
         for each in passes:
-            counts = Counts(replace(each.step, decode=self.unattended), 0.0, self.deployment.efficiency)
+            counts = StepCounts(replace(each.step, decode=self.unattended), 0.0, self.deployment.efficiency)
             work = work.plus(self.of(each.model, counts), each.repeats * share)
         return work
 
@@ -199,7 +199,7 @@ def terms_of(deployment: Deployment, reads: Reads, typical: Batch) -> Terms:
     return replace(terms, host=_host_under_cap(deployment, terms, decodes))
 
 
-def _decode_counts(reach: Reach) -> tuple[Count, Count]:
+def _decode_counts(reach: AttentionPattern) -> tuple[Count, Count]:
     return Count("decode pairs", reach), Count("KV tokens read in decode", reach)
 
 
@@ -239,7 +239,7 @@ def _in_rounds(terms: Terms, probe: _Probe, typical: Batch) -> Terms:
     )
 
 
-def _decode_slopes(probe: _Probe, share: float) -> dict[Reach, Activity]:
+def _decode_slopes(probe: _Probe, share: float) -> dict[AttentionPattern, Activity]:
     """For each token that a decoding sequence sees."""
     lone = Batch(_LONG_CONTEXT, 2.0, decoding=1.0)
     visible, slopes = plain_step(lone, probe.unattended).decode, dict.fromkeys(probe.unattended, _NOTHING)

@@ -66,7 +66,7 @@ def round_warnings(deployment: Deployment, requests: Requests) -> Iterator[str]:
         yield "A diffusion step is priced for the mean request, and for others in proportion to context."
 
 
-def band_factors(scenario: Scenario, deployment: Deployment, library: Library) -> dict[str, float]:
+def interval_factors(scenario: Scenario, deployment: Deployment, library: Library) -> dict[str, float]:
     """What "speed" and "ttft" are divided and multiplied by for their intervals. A roofline has none."""
     if deployment.engine.name == "ideal":
         return dict.fromkeys(library.fitted.bands, math.nan)

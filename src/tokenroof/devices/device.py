@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 # A corpus is KV that was computed beforehand and is only read.
-Holding = Literal["weights", "experts", "kv", "activations", "corpus"]
+TensorClass = Literal["weights", "experts", "kv", "activations", "corpus"]
 Topology = Literal["switch", "mesh", "ring", "torus-2d", "torus-3d", "tree", "dragonfly", "pcie"]
 
 # An HBM4 stack's 40 W at 1,638 GB/s (Ma and Patterson, arXiv 2601.05047).
@@ -20,7 +20,7 @@ class Tier:
     capacity: float
     bandwidth: float
     latency: float = 0.0  # before the first byte of an operator's reads arrives
-    holds: tuple[Holding, ...] | None = None  # None leaves placement to tokenroof
+    holds: tuple[TensorClass, ...] | None = None  # None leaves placement to tokenroof
     link: float | None = None  # bandwidth to the processor, where that is less than the tier's own
     page: float | None = None  # the least bytes in a read
     prefetch_buffer: float | None = None  # hides the latency of reads that are known ahead

@@ -11,16 +11,16 @@ from tokenroof.base.errors import InputError, unknown_name
 from tokenroof.base.files import read_toml
 from tokenroof.devices.schema import HardwareKeys, PriceKeys, read_keys
 
-Figures = dict[str, Any]  # values in base units, by dotted path
+StatedValues = dict[str, Any]  # values in base units, by dotted path
 
 _NOT_FIGURES = {"name", "description", "base", "family", "usd_per_hour", "sources", "assumed"}
 _FILE_ONLY_KEYS = ("base", "sources", "assumed", "format")
 
 
 @dataclass(frozen=True)
-class Layer:
+class DeviceLayer:
     labels: Mapping[str, str | None]  # name, description and family, where stated
-    figures: Figures  # None takes away whatever lies at or under a path
+    figures: StatedValues  # None takes away whatever lies at or under a path
     sources: Mapping[str, str] = field(default_factory=dict)  # by a figure's full path
     base: str | None = None
 
@@ -29,14 +29,14 @@ def is_under(path: str, prefix: str) -> bool:
     return path == prefix or path.startswith(f"{prefix}.")
 
 
-def file_layer(path: Path) -> Layer:
+def file_layer(path: Path) -> DeviceLayer:
     keys = read_keys(read_toml(path), lambda key: f"{path}: {key}" if key else str(path))
     figures = _figures(keys)
     labels = {"name": path.stem, "description": None} | _labels(keys)
-    return Layer(labels, figures, _sources(keys, figures, path), keys.base)
+    return DeviceLayer(labels, figures, _sources(keys, figures, path), keys.base)
 
 
-def override_layer(path: str, value: object) -> Layer:
+def override_layer(path: str, value: object) -> DeviceLayer:
     """The layer of `--set hardware.PATH=VALUE`."""
     flag = f"--set hardware.{path[:80]}"
     parts = path.split(".")
@@ -46,13 +46,13 @@ def override_layer(path: str, value: object) -> Layer:
     for part in reversed(parts[:5]):  # no key is this deep, so a longer path fails all the same
         content = {part: content}
     keys = read_keys(content, lambda _: flag)
-    return Layer(_labels(keys), _figures(keys))
+    return DeviceLayer(_labels(keys), _figures(keys))
 
 
-def stack(layers: Iterable[Layer]) -> Layer:
+def stack(layers: Iterable[DeviceLayer]) -> DeviceLayer:
     """The layers as one, the later over the earlier. A source stays only while its figure is unchanged."""
     labels: dict[str, str | None] = {}
-    figures: Figures = {}
+    figures: StatedValues = {}
     sources: dict[str, str] = {}
     for layer in layers:
         labels |= layer.labels
@@ -63,10 +63,10 @@ def stack(layers: Iterable[Layer]) -> Layer:
                 figures[path] = value
                 sources.pop(path, None)
         sources |= layer.sources
-    return Layer(labels, figures, {path: sources[path] for path in figures if path in sources})
+    return DeviceLayer(labels, figures, {path: sources[path] for path in figures if path in sources})
 
 
-def _without(figures: Figures, prefix: str) -> Figures:
+def _without(figures: StatedValues, prefix: str) -> StatedValues:
     table = ".".join(prefix.split(".")[:2])
     if table.startswith("memory.") and not any(is_under(path, table) for path in figures):
         tiers = {path.split(".")[1]: None for path in figures if path.startswith("memory.")}
@@ -86,21 +86,21 @@ def _labels(keys: HardwareKeys) -> dict[str, str | None]:
     return keys.model_dump(include={"name", "description", "family"}, exclude_unset=True)
 
 
-def _figures(keys: HardwareKeys) -> Figures:
-    figures: Figures = {}
+def _figures(keys: HardwareKeys) -> StatedValues:
+    figures: StatedValues = {}
     if "usd_per_hour" in keys.model_fields_set:
         figures = {f"price.{basis}": keys.usd_per_hour for basis in PriceKeys.model_fields}
     return figures | _flattened(keys.model_dump(exclude=_NOT_FIGURES, exclude_unset=True))
 
 
-def _flattened(table: Mapping[str, object], prefix: str = "") -> Figures:
-    figures: Figures = {}
+def _flattened(table: Mapping[str, object], prefix: str = "") -> StatedValues:
+    figures: StatedValues = {}
     for key, value in table.items():
         figures |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return figures
 
 
-def _sources(keys: HardwareKeys, figures: Figures, file: Path) -> dict[str, str]:
+def _sources(keys: HardwareKeys, figures: StatedValues, file: Path) -> dict[str, str]:
     """Each figure's source: that of the longest prefix of its path, unless `assumed` has a longer one."""
     claims: dict[str, str | None] = {**(keys.sources or {}), **dict.fromkeys(keys.assumed or ())}
     claims = {_figure_path(typed): source for typed, source in claims.items()}

@@ -11,7 +11,7 @@ from tokenroof.base.errors import InputError, unknown_name
 from tokenroof.base.files import confined_to, exists, is_folder
 from tokenroof.devices.catalog import catalog_names, catalog_path, find_catalog_name
 from tokenroof.devices.device import Device, Fabric, Tier, fastest_first
-from tokenroof.devices.layers import Figures, Layer, file_layer, override_layer, stack
+from tokenroof.devices.layers import DeviceLayer, StatedValues, file_layer, override_layer, stack
 
 DEFAULT_HOP_LATENCY_S = {"scale_up": 1e-6, "scale_out": 5e-6}
 _SPEED_TABLES = ("compute.", "systolic_array", "memory.", "fabric.")
@@ -36,9 +36,9 @@ def load_device(spec: str | Path, overrides: Mapping[str, object] = MappingProxy
     )
 
 
-def _lineage(spec: str) -> tuple[str | None, list[Layer]]:
+def _lineage(spec: str) -> tuple[str | None, list[DeviceLayer]]:
     """The catalog entry at the root, if there is one, and the layers from the root up."""
-    layers: list[Layer] = []
+    layers: list[DeviceLayer] = []
     files: dict[str, Path] = {}  # by real path
     folder = Path()
     while (catalog_name := find_catalog_name(spec)) is None:
@@ -61,7 +61,7 @@ def _lineage(spec: str) -> tuple[str | None, list[Layer]]:
 
 
 @cache
-def _catalog_layer(name: str) -> Layer:
+def _catalog_layer(name: str) -> DeviceLayer:
     with confined_to(None):
         return file_layer(catalog_path(name))
 
@@ -76,7 +76,7 @@ def _hardware_file(spec: str, folder: Path) -> Path:
     raise unknown_name("hardware", spec, catalog_names(), hint)
 
 
-def _device(merged: Layer) -> Device:
+def _device(merged: DeviceLayer) -> Device:
     figures = merged.figures
     if "compute.bf16" not in figures:
         raise InputError('compute.bf16 is missing; add bf16 = "989 TFLOP/s" under [compute], or a base.')
@@ -110,12 +110,12 @@ def _device(merged: Layer) -> Device:
     )
 
 
-def _table(figures: Figures, prefix: str) -> Figures:
+def _table(figures: StatedValues, prefix: str) -> StatedValues:
     start = f"{prefix}."
     return {path.removeprefix(start): value for path, value in figures.items() if path.startswith(start)}
 
 
-def _tiers(figures: Figures) -> tuple[Tier, ...]:
+def _tiers(figures: StatedValues) -> tuple[Tier, ...]:
     names = dict.fromkeys(path.partition(".")[0] for path in _table(figures, "memory"))
     tables = {name: _table(figures, f"memory.{name}") for name in names}
     if not tables:
@@ -132,14 +132,14 @@ def _tiers(figures: Figures) -> tuple[Tier, ...]:
     return fastest_first(*(Tier(name, **table) for name, table in tables.items()))
 
 
-def _fabric(figures: Figures, level: str) -> Fabric | None:
+def _fabric(figures: StatedValues, level: str) -> Fabric | None:
     table = _table(figures, f"fabric.{level}")
     if table and "bandwidth" not in table:
         raise InputError(f'fabric.{level} has no bandwidth; give one such as "450 GB/s" or "400 Gb/s".')
     return Fabric(**table) if table else None
 
 
-def _speed_figures(layer: Layer) -> Figures:
+def _speed_figures(layer: DeviceLayer) -> StatedValues:
     return {
         path: value
         for path, value in layer.figures.items()
@@ -147,7 +147,7 @@ def _speed_figures(layer: Layer) -> Figures:
     }
 
 
-def _inherited_costs(merged: Layer, layers: list[Layer]) -> tuple[str, ...]:
+def _inherited_costs(merged: DeviceLayer, layers: list[DeviceLayer]) -> tuple[str, ...]:
     root, *changes = layers
     inherited = dict.fromkeys(
         path.partition(".")[0]

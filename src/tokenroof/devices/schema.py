@@ -16,7 +16,7 @@ from tokenroof.base.units import (
     parse_share,
     parse_switch,
 )
-from tokenroof.devices.device import Holding, Topology
+from tokenroof.devices.device import TensorClass, Topology
 
 LONGEST_LATENCY_S = 1.0
 LARGEST_DOMAIN = 10_000_000
@@ -59,8 +59,8 @@ def parse_holdings(value: object) -> tuple[str, ...]:
     words = value if isinstance(value, list | tuple) else re.findall(r"[^\s,+\[\]\"']+", str(value))
     if not words:
         raise InputError('the list is empty; name what the tier holds, or write "none" to leave it open.')
-    named = {parse_choice("class of bytes", get_args(Holding), word) for word in words}
-    return tuple(holding for holding in get_args(Holding) if holding in named)
+    named = {parse_choice("class of bytes", get_args(TensorClass), word) for word in words}
+    return tuple(holding for holding in get_args(TensorClass) if holding in named)
 
 
 def parse_topology(value: object) -> str:
@@ -118,13 +118,13 @@ def _paths(value: object) -> tuple[str, ...]:
     return tuple(map(_text, value if isinstance(value, list | tuple) else [value]))
 
 
-Text = Annotated[str | None, _read_by(_text)]
+TextField = Annotated[str | None, _read_by(_text)]
 Size = Annotated[float | None, _read_by(partial(parse_quantity, kind="bytes"))]
 Saving = Annotated[float | None, _read_by(partial(parse_between, least=1, most=1000))]
 Rate = Annotated[float | None, _read_by(partial(parse_quantity, kind="flop/s"))]
 Bandwidth = Annotated[float | None, _read_by(partial(parse_quantity, kind="bytes/s"))]
 Latency = Annotated[float | None, _read_by(parse_latency)]
-Draw = Annotated[float | None, _read_by(partial(parse_quantity, kind="watts", allow_zero=True))]
+PowerDraw = Annotated[float | None, _read_by(partial(parse_quantity, kind="watts", allow_zero=True))]
 Dollars = Annotated[float | None, _read_by(_dollars)]
 
 
@@ -155,7 +155,7 @@ class TierKeys(_Table):
     capacity: Size = None
     bandwidth: Bandwidth = None
     latency: Latency = None
-    holds: Annotated[tuple[Holding, ...] | None, _read_by(parse_holdings)] = None
+    holds: Annotated[tuple[TensorClass, ...] | None, _read_by(parse_holdings)] = None
     link: Bandwidth = None
     page: Annotated[float | None, _read_by(parse_page)] = None
     prefetch_buffer: Size = None
@@ -190,9 +190,9 @@ class PriceKeys(_Table):
 
 
 class HardwareKeys(_Table):
-    name: Text = None
-    description: Text = None
-    base: Text = None
+    name: TextField = None
+    description: TextField = None
+    base: TextField = None
     family: Annotated[str | None, _read_by(lambda value: _text(value).lower() or None)] = None
     compute: ComputeKeys | None = None
     systolic_array: Annotated[int | None, _read_by(parse_array_side)] = None
@@ -200,7 +200,7 @@ class HardwareKeys(_Table):
     on_chip_memory: Size = None
     fabric: FabricLevels | None = None
     tdp: Annotated[float | None, _read_by(partial(parse_quantity, kind="watts"))] = None
-    idle_power: Draw = None
+    idle_power: PowerDraw = None
     usd_per_hour: Dollars = None
     price: PriceKeys | None = None
     purchase_usd: Dollars = None

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tokenroof.cost.power import idle_watts
-from tokenroof.planning.goal import Question
-from tokenroof.planning.replica_configs import Carrying, Shape
+from tokenroof.planning.goal import Goal
+from tokenroof.planning.replica_configs import ReplicaConfig, Throughput
 from tokenroof.scenario.options.traffic import PlanOptions
 from tokenroof.scenario.parsers import MOST_REPLICAS
 from tokenroof.scenario.scenario import Scenario
 
-Counts = tuple[int, ...]  # replicas, by group
+ReplicaCounts = tuple[int, ...]  # replicas, by group
 
 # How much more than its estimate a replica might carry, and how much less it might draw.
 OPTIMISM = 1.05
@@ -21,12 +21,12 @@ _LEAST_POWER_SHARE = 0.8
 
 class Group(NamedTuple):
     role: str  # "both", "prefill" or "decode"
-    shape: Shape
-    carrying: Carrying
+    shape: ReplicaConfig
+    carrying: Throughput
     shares: tuple[float, ...] = ()  # in a mixed fleet, of each size of prompt
 
 
-class Footing(NamedTuple):
+class FleetCost(NamedTuple):
     """What a fleet takes. NaN is unknown."""
 
     devices: int
@@ -36,7 +36,7 @@ class Footing(NamedTuple):
     operational_g_per_hour: float
     embodied_g_per_hour: float
 
-    def score(self, question: Question) -> float:
+    def score(self, question: Goal) -> float:
         """Lower is better. Fleets that serve the most traffic are told apart by their size."""
         carbon = self.operational_g_per_hour + (self.embodied_g_per_hour if question.counts_embodied else 0.0)
         scores = {"cost": self.usd_per_hour, "energy": self.power_kw, "carbon": carbon}
@@ -44,7 +44,7 @@ class Footing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Design:
+class FleetDesign:
     groups: tuple[Group, ...]
     size_edges: tuple[int, ...] = ()
 
@@ -54,7 +54,7 @@ class Design:
             return "disaggregated"
         return "mixed" if len(self.groups) > 1 else "aggregated"
 
-    def least_counts(self, question: Question, load: float) -> Counts:
+    def least_counts(self, question: Goal, load: float) -> ReplicaCounts:
         """Below which the estimate says that it cannot work."""
         rate = load
         if question.closed:  # clients spend nearly all their time decoding
@@ -66,12 +66,12 @@ class Design:
             for each, group in zip(loads, self.groups, strict=True)
         )
 
-    def most_load(self, counts: Counts) -> float:
+    def most_load(self, counts: ReplicaCounts) -> float:
         return OPTIMISM * min(
             count * group.carrying.load for count, group in zip(counts, self.groups, strict=True)
         )
 
-    def footing(self, counts: Counts, watts: Sequence[float] | None = None) -> Footing:
+    def footing(self, counts: ReplicaCounts, watts: Sequence[float] | None = None) -> FleetCost:
         """`watts` are those of each group's mean device."""
         rows = []
         for place, (group, count) in enumerate(zip(self.groups, counts, strict=True)):
@@ -89,10 +89,10 @@ class Design:
                 site.embodied_g_per_hour,
             )
             rows.append((devices, *(devices * float(figure) for figure in each)))
-        return Footing(*map(sum, zip(*rows, strict=True)))
+        return FleetCost(*map(sum, zip(*rows, strict=True)))
 
     def exceeded(
-        self, question: Question, counts: Counts, watts: Sequence[float] | None = None
+        self, question: Goal, counts: ReplicaCounts, watts: Sequence[float] | None = None
     ) -> str | None:
         """The option whose budget these counts pass, if any."""
         scenario, footing = question.scenario, self.footing(counts, watts)
@@ -108,7 +108,7 @@ class Design:
         }
         return next((name for name, passed in over.items() if passed), None)
 
-    def scenario(self, question: Question, counts: Counts, load: float, requests: int | None) -> Scenario:
+    def scenario(self, question: Goal, counts: ReplicaCounts, load: float, requests: int | None) -> Scenario:
         """What `simulate` takes to replay this fleet."""
         searched = {*PlanOptions.model_fields, "hardware", "weight_dtype", "kv_dtype"}
         options = {name: value for name, value in question.scenario.given().items() if name not in searched}
@@ -120,7 +120,7 @@ class Design:
             options["requests"] = requests if question.closed else None
         return Scenario().updated(options | self._options(counts))
 
-    def _options(self, counts: Counts) -> dict[str, Any]:
+    def _options(self, counts: ReplicaCounts) -> dict[str, Any]:
         first, last = self.groups[0].shape.options, self.groups[-1].shape.options
         if self.kind == "aggregated":
             return {**first, "replicas": counts[0]}

@@ -10,8 +10,8 @@ from tokenroof.cost.parallelism import check_sharding
 from tokenroof.deploy.deployments import deployment_of
 from tokenroof.deploy.sites import site_of
 from tokenroof.devices.catalog import catalog_names
-from tokenroof.planning.goal import Question
-from tokenroof.planning.replica_configs import Shape, shapes_of
+from tokenroof.planning.goal import Goal
+from tokenroof.planning.replica_configs import ReplicaConfig, replica_configs
 from tokenroof.scenario.parsers import listed
 from tokenroof.scenario.scenario import Scenario
 
@@ -19,12 +19,12 @@ Amount = TypeVar("Amount")
 
 
 class Offer(NamedTuple):
-    question: Question  # with what the devices decide about its objective
-    shapes: list[Shape]
+    question: Goal  # with what the devices decide about its objective
+    shapes: list[ReplicaConfig]
     warnings: list[str]
 
 
-def offer_of(question: Question) -> Offer:
+def offer_of(question: Goal) -> Offer:
     scenario, library, warnings = question.scenario, question.library, []
     specs = [spec for spec in listed(scenario.hardware) if spec] or catalog_names()
     if len(specs) > 1 and (scenario.usd_per_device_hour or scenario.purchase_usd or scenario.kv_tokens):
@@ -86,7 +86,7 @@ def offer_of(question: Question) -> Offer:
     shapes = [
         shape
         for name, each in scenarios.items()
-        for shape in shapes_of(each, library, question.longest_context, available.get(name, math.inf))
+        for shape in replica_configs(each, library, question.longest_context, available.get(name, math.inf))
     ]
     if not shapes and scenario.tp:
         first = next(iter(scenarios.values())).model_copy(update={"weight_dtype": None, "kv_dtype": None})
@@ -95,7 +95,7 @@ def offer_of(question: Question) -> Offer:
     return Offer(question, shapes, warnings)
 
 
-def _by_name(question: Question, specs: Sequence[str]) -> dict[str, Scenario]:
+def _by_name(question: Goal, specs: Sequence[str]) -> dict[str, Scenario]:
     scenarios: dict[str, Scenario] = {}
     for spec in specs:
         own = question.scenario.updated({"hardware": spec})
@@ -108,9 +108,7 @@ def _by_name(question: Question, specs: Sequence[str]) -> dict[str, Scenario]:
     return scenarios
 
 
-def _by_device(
-    question: Question, entries: Mapping[str, Amount], names: Collection[str]
-) -> dict[str, Amount]:
+def _by_device(question: Goal, entries: Mapping[str, Amount], names: Collection[str]) -> dict[str, Amount]:
     """Keyed by the devices' own names, however the user spelt them."""
     by_name = {}
     for typed, amount in entries.items():

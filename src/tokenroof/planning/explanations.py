@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tokenroof.base.errors import InputError
 from tokenroof.deploy.warnings import past_context, round_warnings, speed_warnings
-from tokenroof.planning.goal import Question
+from tokenroof.planning.goal import Goal
 from tokenroof.planning.launch_commands import launch_notes
 from tokenroof.planning.replica_counts import score
 from tokenroof.planning.trials import Trial
@@ -29,7 +29,7 @@ _WORSE = {
 _STEADY_LIFETIMES, _LEAST_LIFETIMES = 5, 2
 
 
-def why(question: Question, trial: Trial, best: Trial, plain: Trial | None) -> str:
+def why(question: Goal, trial: Trial, best: Trial, plain: Trial | None) -> str:
     objective = question.objective
     if trial is best:
         reasons = [_BEST[objective].capitalize()]
@@ -66,7 +66,7 @@ def why(question: Question, trial: Trial, best: Trial, plain: Trial | None) -> s
     return "; ".join(reasons) + "."
 
 
-def why_not(question: Question, trial: Trial, binding: str) -> str:
+def why_not(question: Goal, trial: Trial, binding: str) -> str:
     reasons = ["requests arrive faster than they are served"] * trial.overloaded + [
         "some requests do not fit"
     ] * trial.rejected
@@ -81,7 +81,7 @@ def why_not(question: Question, trial: Trial, binding: str) -> str:
     return f"Held back by {spelt(binding)}: {'; '.join(reasons) or 'it is over that budget'}."
 
 
-def plan_warnings(question: Question, trials: Sequence[Trial], stored_dtype: str) -> Iterator[str]:
+def plan_warnings(question: Goal, trials: Sequence[Trial], stored_dtype: str) -> Iterator[str]:
     yield from question.sample.warnings
     if not question.limits:
         yield "No latency limit is given, so a plan need only keep up; add --ttft-ms or --tpot-ms."
@@ -105,7 +105,7 @@ def plan_warnings(question: Question, trials: Sequence[Trial], stored_dtype: str
                 yield past_context(deployment.model)
 
 
-def check_trace_fills(question: Question, best: Trial) -> None:
+def check_trace_fills(question: Goal, best: Trial) -> None:
     if question.load is None and _trace_lifetimes(question, best) < _LEAST_LIFETIMES:
         raise InputError(
             f"the trace's {len(question.sample):,} requests are too few to fill a fleet of this budget; "
@@ -113,7 +113,7 @@ def check_trace_fills(question: Question, best: Trial) -> None:
         )
 
 
-def _trace_lifetimes(question: Question, trial: Trial) -> float:
+def _trace_lifetimes(question: Goal, trial: Trial) -> float:
     """The trace's requests over those that the fleet holds at once in a steady state (Little's law)."""
     if not question.scenario.trace or not trial.in_flight:
         return math.inf

@@ -8,16 +8,16 @@ import numpy as np
 
 from tokenroof.base.arrays import record_lows, thinned
 from tokenroof.cost.power import idle_watts
-from tokenroof.planning.goal import Question
-from tokenroof.planning.replica_configs import Shape
+from tokenroof.planning.goal import Goal
+from tokenroof.planning.replica_configs import ReplicaConfig
 from tokenroof.planning.result import FrontierPoint
 
 _MOST_POINTS = 24
 
 
-def frontier(question: Question, shapes: Sequence[Shape]) -> list[FrontierPoint]:
+def frontier(question: Goal, shapes: Sequence[ReplicaConfig]) -> list[FrontierPoint]:
     lengths = question.lengths()[0]
-    points: list[tuple[float, float, float, Shape]] = []
+    points: list[tuple[float, float, float, ReplicaConfig]] = []
     for shape in shapes:
         curve = shape.curve(lengths)
         site = shape.site
@@ -37,7 +37,7 @@ def frontier(question: Question, shapes: Sequence[Shape]) -> list[FrontierPoint]
     return [_point(*points[place]) for place in thinned(best, _MOST_POINTS)]
 
 
-def _point(tpot_ms: float, usd: float, batch: float, shape: Shape) -> FrontierPoint:
+def _point(tpot_ms: float, usd: float, batch: float, shape: ReplicaConfig) -> FrontierPoint:
     sharding = shape.memory.deployment.sharding
     return FrontierPoint(
         tok_s_per_user=1e3 / tpot_ms,

@@ -23,7 +23,7 @@ _SEARCHED = set(ClusterOptions.model_fields) - {"router", "prefix_caching", "spi
 
 
 @dataclass(frozen=True)
-class Question:
+class Goal:
     scenario: Scenario
     library: Library
     sample: Requests  # the trace, or as many generated requests as a simulation may take
@@ -96,7 +96,7 @@ class Question:
         return transforms.at_rate(self.sample, load, scenario.burstiness, scenario.seed)
 
 
-def question_of(scenario: Scenario, library: Library) -> Question:
+def goal_of(scenario: Scenario, library: Library) -> Goal:
     for name in sorted(scenario.model_fields_set & _SEARCHED):
         raise InputError(f"plan chooses {name.replace('_', '-')} itself; drop it, or use simulate.")
     budgeted = scenario.max_devices or scenario.max_usd_per_hour or scenario.max_kw or scenario.available
@@ -121,4 +121,4 @@ def question_of(scenario: Scenario, library: Library) -> Question:
     load = None
     if objective != "traffic" and not (load := scenario.concurrency or scenario.rate or sample.rate):
         raise InputError("the trace's requests all arrive at once; add --rate or --concurrency.")
-    return Question(scenario, library, sample, load, objective, seeded)
+    return Goal(scenario, library, sample, load, objective, seeded)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenroof.base.arrays import Values
-from tokenroof.planning.designs import Design, Group
-from tokenroof.planning.goal import Question
+from tokenroof.planning.designs import FleetDesign, Group
+from tokenroof.planning.goal import Goal
 from tokenroof.planning.integer_program import pack
-from tokenroof.planning.trials import Bench, Trial
+from tokenroof.planning.trials import Trial, TrialRunner
 
 # A router knows a prompt's length but not its output's, so buckets are by prompt alone. They are finer in the
 # tail, where the devices differ most.
@@ -20,7 +20,7 @@ _MORE_ROOM, _ATTEMPTS = 1.1, 8
 
 
 class Mix(NamedTuple):
-    question: Question
+    question: Goal
     groups: Sequence[Group]
     cutoff: float
 
@@ -43,7 +43,7 @@ def mix(order: Mix) -> Trial | None:
         lengths = [question.lengths(buckets[each])[0].input_tokens for each in (max(size - 1, 0), size)]
         throughputs[:, size] = throughputs[:, max(size - 1, 0)] * lengths[0] / lengths[1]
 
-    costs = np.array([Design((group,)).footing((1,)).score(question) for group in groups])
+    costs = np.array([FleetDesign((group,)).footing((1,)).score(question) for group in groups])
     last = None
     for _ in range(_ATTEMPTS):
         packing = pack(rates, throughputs, costs, _SLICES, _budgets(question, groups))
@@ -54,7 +54,7 @@ def mix(order: Mix) -> Trial | None:
             throughputs[used] /= _MORE_ROOM
             continue
         chosen = tuple(groups[kind]._replace(shares=tuple(packing.shares[kind].tolist())) for kind in used)
-        bench = Bench(question, Design(chosen, tuple(edges.tolist())))
+        bench = TrialRunner(question, FleetDesign(chosen, tuple(edges.tolist())))
         last = bench.trial(tuple(packing.counts[kind] for kind in used), question.load)
         if last.passed:
             break
@@ -62,9 +62,9 @@ def mix(order: Mix) -> Trial | None:
     return last
 
 
-def _budgets(question: Question, groups: Sequence[Group]) -> list[tuple[Values, float]]:
+def _budgets(question: Goal, groups: Sequence[Group]) -> list[tuple[Values, float]]:
     scenario = question.scenario
-    ones = [Design((group,)).footing((1,)) for group in groups]
+    ones = [FleetDesign((group,)).footing((1,)) for group in groups]
     devices = np.array([each.devices for each in ones])
     budgets = [
         (devices, scenario.max_devices),

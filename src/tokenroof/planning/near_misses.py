@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenroof.planning.designs import Design, Group
-from tokenroof.planning.goal import Question
+from tokenroof.planning.designs import FleetDesign, Group
+from tokenroof.planning.goal import Goal
 from tokenroof.planning.replica_configs import batch_limits
 from tokenroof.planning.replica_counts import Order, largest, score
-from tokenroof.planning.trials import Bench, Trial
+from tokenroof.planning.trials import Trial, TrialRunner
 from tokenroof.scenario.parsers import MOST_REPLICAS
 
 _TRIED = 3  # of each kind of promise
@@ -17,7 +17,7 @@ _LIGHT_LOAD = 0.3  # of what a replica could carry
 _NEGLIGIBLE = 1.02  # a gain in latency that is not worth twice the replicas
 
 
-def by_distance(question: Question, trials: Sequence[Trial]) -> list[Trial]:
+def by_distance(question: Goal, trials: Sequence[Trial]) -> list[Trial]:
     """The nearest first. An overloaded fleet's latency grows with the run, so its throughput counts."""
 
     def distance(trial: Trial) -> tuple[float, ...]:
@@ -28,9 +28,9 @@ def by_distance(question: Question, trials: Sequence[Trial]) -> list[Trial]:
     return sorted(trials, key=distance)
 
 
-def most_promising(question: Question, groups: Sequence[Group]) -> list[Order]:
+def most_promising(question: Goal, groups: Sequence[Group]) -> list[Order]:
     """The shapes that are quickest for a lone request, and those of which the budget buys the most."""
-    most = {id(group): _most_replicas(question, Design((group,))) for group in groups}
+    most = {id(group): _most_replicas(question, FleetDesign((group,))) for group in groups}
     within = [group for group in groups if most[id(group)]]
     picks = sorted(groups, key=lambda group: group.shape.devices)[:1]
     if within:
@@ -44,14 +44,14 @@ def most_promising(question: Question, groups: Sequence[Group]) -> list[Order]:
     if any(most[id(group)] < MOST_REPLICAS for group in within):
         loaded = sorted(within, key=lambda group: _miss_under_load(question, group, most[id(group)]))
         picks += [group for group in loaded[:_TRIED] if not any(group is each for each in picks)]
-    return [Order(question, Design((group,)), math.inf) for group in picks]
+    return [Order(question, FleetDesign((group,)), math.inf) for group in picks]
 
 
 def at_its_best(order: Order) -> Trial:
     """From a light load, replicas are doubled while that helps and the budget allows."""
     question, design, _ = order
     light = 1.0 if question.closed else design.groups[0].carrying.rate * _LIGHT_LOAD
-    most, load, bench = max(1, _most_replicas(question, design)), question.load, Bench(question, design)
+    most, load, bench = max(1, _most_replicas(question, design)), question.load, TrialRunner(question, design)
     trial = bench.trial((min(most, math.ceil(load / light)) if load else most,), load or light)
     while load and trial.counts[0] < most and not trial.rejected:
         larger = bench.trial((min(most, 2 * trial.counts[0]),), load)
@@ -61,17 +61,17 @@ def at_its_best(order: Order) -> Trial:
     return trial
 
 
-def _missed(question: Question, trial: Trial) -> float:
+def _missed(question: Goal, trial: Trial) -> float:
     """Each latency over its limit, multiplied together. One that is within its limit counts as 1."""
     ratios = (np.nan_to_num(trial.latencies[name]) / limit for name, limit in question.limits.items())
     return math.prod(max(float(ratio), 1.0) for ratio in ratios)
 
 
-def _most_replicas(question: Question, design: Design) -> int:
+def _most_replicas(question: Goal, design: FleetDesign) -> int:
     return largest(lambda count: not design.exceeded(question, (count,)), MOST_REPLICAS)
 
 
-def _miss_under_load(question: Question, group: Group, replicas: int) -> tuple[float, float]:
+def _miss_under_load(question: Goal, group: Group, replicas: int) -> tuple[float, float]:
     """By the estimate: each replica's load over its capacity if that is above 1, and then its latencies."""
     curve = group.shape.curve(question.lengths()[0])
     loads = np.maximum.accumulate(curve["batch" if question.closed else "rate"])

@@ -11,10 +11,10 @@ from tokenroof.planning.designs import Group
 from tokenroof.planning.device_choices import offer_of
 from tokenroof.planning.explanations import check_trace_fills, plan_warnings, why, why_not
 from tokenroof.planning.frontiers import frontier
-from tokenroof.planning.goal import Question, question_of
+from tokenroof.planning.goal import Goal, goal_of
 from tokenroof.planning.launch_commands import launch_command
 from tokenroof.planning.power_budgets import power_budget, power_warnings
-from tokenroof.planning.replica_configs import Shape
+from tokenroof.planning.replica_configs import ReplicaConfig
 from tokenroof.planning.replica_counts import score
 from tokenroof.planning.result import Plan, PlannedPool, Plans
 from tokenroof.planning.search import PLANS, Search
@@ -26,7 +26,7 @@ from tokenroof.scenario.scenario import Scenario
 def plan(scenario: Scenario, library: Library, workers: Workers, progress: Advance | None = None) -> Plans:
     stored = library.model(scenario.model_copy(update={"weight_dtype": None}))
     stored_dtype = stored.weight_dtype
-    question, shapes, warnings = offer_of(question_of(scenario, library))
+    question, shapes, warnings = offer_of(goal_of(scenario, library))
     search = Search(question, shapes, workers, progress or (lambda done, total: None))
     search.run()
     ranked = search.best()
@@ -65,9 +65,7 @@ def plan(scenario: Scenario, library: Library, workers: Workers, progress: Advan
     )
 
 
-def _plan(
-    question: Question, trial: Trial, best: Trial | None, plain: Trial | None, stored_dtype: str
-) -> Plan:
+def _plan(question: Goal, trial: Trial, best: Trial | None, plain: Trial | None, stored_dtype: str) -> Plan:
     design, footing = trial.design, trial.footing
     scenario = design.scenario(question, trial.counts, trial.load, min(trial.requests, MOST_REQUESTS))
     accepted = question.accepted
@@ -103,7 +101,7 @@ def _plan(
     )
 
 
-def _pool(question: Question, group: Group, replicas: int, stored_dtype: str) -> PlannedPool:
+def _pool(question: Goal, group: Group, replicas: int, stored_dtype: str) -> PlannedPool:
     deployment = group.shape.memory.deployment
     full_batch = deployment.sampled_sequences * deployment.sharding.ranks
     return PlannedPool(
@@ -118,7 +116,7 @@ def _pool(question: Question, group: Group, replicas: int, stored_dtype: str) ->
     )
 
 
-def _context(question: Question, shape: Shape) -> int:
+def _context(question: Goal, shape: ReplicaConfig) -> int:
     """Room above the longest request that was seen, where the model and the memory allow it."""
     longest, most = question.longest_context, shape.memory.deployment.model.max_context or math.inf
     rounded = min(2 ** math.ceil(math.log2(longest)), max(most, longest))
@@ -126,7 +124,7 @@ def _context(question: Question, shape: Shape) -> int:
     return int(rounded) if roomy else longest
 
 
-def _binding_limit(question: Question, trial: Trial) -> str:
+def _binding_limit(question: Goal, trial: Trial) -> str:
     """A budget binds if it stopped the fleet from growing while requests still had to wait."""
     design = trial.design
     if passed := design.exceeded(question, trial.counts, trial.watts):
@@ -139,5 +137,5 @@ def _binding_limit(question: Question, trial: Trial) -> str:
     return full if full and (could_meet or trial.overloaded) else worst or "max_devices"
 
 
-def _price_note(question: Question, shape: Shape) -> str:
+def _price_note(question: Goal, shape: ReplicaConfig) -> str:
     return price_note(question.scenario.updated(shape.options), shape.memory.deployment, shape.site)

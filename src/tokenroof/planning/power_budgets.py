@@ -8,9 +8,9 @@ import numpy as np
 
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
-from tokenroof.planning.goal import Question
+from tokenroof.planning.goal import Goal
 from tokenroof.planning.replica_counts import largest
-from tokenroof.planning.trials import Bench, Trial
+from tokenroof.planning.trials import Trial, TrialRunner
 from tokenroof.serving.overload import verdict_of
 from tokenroof.serving.request_times import Times
 from tokenroof.serving.result import device_watts
@@ -40,7 +40,7 @@ class PowerBudget:
     capped_tpot_ms: float | None
 
 
-def power_budget(question: Question, trial: Trial, low_share: float) -> PowerBudget:
+def power_budget(question: Goal, trial: Trial, low_share: float) -> PowerBudget:
     """For an aggregated plan. Its replicas are taken to peak together as much as a simulated cell's do."""
     shape = trial.design.groups[0].shape
     if (tdp := shape.memory.deployment.device.tdp) is None:
@@ -49,7 +49,7 @@ def power_budget(question: Question, trial: Trial, low_share: float) -> PowerBud
     cap = min(tdp * _CAP_SHARE_OF_TDP, question.scenario.power_cap_w or math.inf)
     slowed = replace(question, scenario=question.scenario.model_copy(update={"power_cap_w": cap}))
     (free, free_times, _), (capped, capped_times, falls_behind) = (
-        _readings(Bench(each, trial.design), trial) for each in (question, slowed)
+        _readings(TrialRunner(each, trial.design), trial) for each in (question, slowed)
     )
     partly = low_share * capped + (1 - low_share) * free
 
@@ -87,7 +87,7 @@ def power_budget(question: Question, trial: Trial, low_share: float) -> PowerBud
     )
 
 
-def power_warnings(question: Question, budget: PowerBudget) -> Iterator[str]:
+def power_warnings(question: Goal, budget: PowerBudget) -> Iterator[str]:
     if budget.cap_w == question.scenario.power_cap_w:
         yield "--power-cap-w is already within the policy's cap, so capping saves no more power."
     for name, limit in question.limits.items():
@@ -98,7 +98,7 @@ def power_warnings(question: Question, budget: PowerBudget) -> Iterator[str]:
             )
 
 
-def _readings(bench: Bench, trial: Trial) -> tuple[Values, Times, bool]:
+def _readings(bench: TrialRunner, trial: Trial) -> tuple[Values, Times, bool]:
     """A mean replica's kilowatts as a meter reads them during the arrivals, and whether it is overloaded."""
     cell = trial.counts if bench.question.scenario.trace else bench.cell(trial.counts)
     requests = bench.run_length(trial.counts, cell, trial.load)

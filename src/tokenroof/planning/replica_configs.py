@@ -16,10 +16,10 @@ from tokenroof.cost.power import peak_watts
 from tokenroof.deploy.deployments import deployment_of
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.sites import site_of
-from tokenroof.planning.goal import Question
+from tokenroof.planning.goal import Goal
 from tokenroof.scenario.parsers import listed
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.metrics import speed_figures
+from tokenroof.steady.metrics import speed_metrics
 from tokenroof.steady.modes import Lengths, closed_loop, endless_queue
 
 _BATCHES = np.unique(np.rint(np.geomspace(1, 16384, 90)))
@@ -29,7 +29,7 @@ _MOST_DOMAINS, _MOST_DEVICES = 4, 72
 _LEAST_BATCH_LIMIT, _BATCH_MARGIN = 8, 0.85
 
 
-class Carrying(NamedTuple):
+class Throughput(NamedTuple):
     """What one replica manages at the largest batch whose mean latencies are within the limits."""
 
     load: float  # requests a second, or clients; 0 if no batch is within them
@@ -40,7 +40,7 @@ class Carrying(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shape:
+class ReplicaConfig:
     options: Mapping[str, Any]  # those of a scenario
     memory: MemoryBudget
     site: Site
@@ -78,13 +78,13 @@ class Shape:
         """The figures of a closed loop, for each batch that runs without a queue."""
         batches = _BATCHES
         run = closed_loop(self.memory, lengths, batches)
-        figures = speed_figures(run, lengths, self.devices) | {"batch": batches}
+        figures = speed_metrics(run, lengths, self.devices) | {"batch": batches}
         # The opening burst and the last stragglers are a benchmark's, not a server's.
         figures["rate"] = run.running / run.life
         runs = run.running >= batches * 0.75
         return {name: np.broadcast_to(values, batches.shape)[runs] for name, values in figures.items()}
 
-    def carrying(self, question: Question, role: str = "both", rows: Values = True) -> Carrying:
+    def carrying(self, question: Goal, role: str = "both", rows: Values = True) -> Throughput:
         lengths, long_prompt = question.lengths(rows)
         limits = {"ttft_ms": math.inf, "tpot_ms": math.inf, **question.limits}
         lone = Lengths(
@@ -96,9 +96,9 @@ class Shape:
         if role == "prefill":
             lengths = lengths._replace(output_tokens=1.0)
             run = endless_queue(self.memory, lengths, _BATCHES[-1])
-            watts = float(speed_figures(run, lengths, self.devices)["power_w_per_device"])
+            watts = float(speed_metrics(run, lengths, self.devices)["power_w_per_device"])
             rate = float(run.requests_per_s) * (ttft_miss <= 1)
-            return Carrying(rate, rate, float(run.running), watts, ttft_miss)
+            return Throughput(rate, rate, float(run.running), watts, ttft_miss)
         if role == "decode":
             lengths = lengths._replace(cached_tokens=lengths.input_tokens - 1)
         curve = self.curve(lengths)
@@ -114,11 +114,11 @@ class Shape:
         ):  # further clients may queue, within the limit on TTFT
             batch += min(rate * limits["ttft_ms"] / 1e3, float(question.load or 0))
         load = (batch if question.closed else rate) * (miss <= 1)
-        return Carrying(
+        return Throughput(
             load, rate, float(curve["batch"][best]), float(curve["power_w_per_device"][best]), miss
         )
 
-    def with_limits(self, **limits: int) -> "Shape":
+    def with_limits(self, **limits: int) -> "ReplicaConfig":
         deployment = self.memory.deployment
         changed = replace(
             deployment,
@@ -128,9 +128,9 @@ class Shape:
         return replace(self, options={**self.options, **limits}, memory=memory_budget(changed))
 
 
-def shapes_of(
+def replica_configs(
     base: Scenario, library: Library, longest_context: int, available: float = math.inf
-) -> Iterator[Shape]:
+) -> Iterator[ReplicaConfig]:
     """Every sharding and dtype that holds the longest request. A given option is not varied."""
     for weight_dtype, kv_dtype in product(listed(base.weight_dtype), listed(base.kv_dtype)):
         chosen = {
@@ -151,10 +151,10 @@ def shapes_of(
                 widest = widest or max(min(_MOST_DOMAINS * domain, _MOST_DEVICES), 2 * sharding.devices)
                 splits = {name: getattr(sharding, name) for name in ("tp", "pp", "ep", "dp_attention")}
                 options = {name: value for name, value in (chosen | splits).items() if value is not None}
-                yield Shape(options, memory, site, available)
+                yield ReplicaConfig(options, memory, site, available)
 
 
-def batch_limits(question: Question, shape: Shape, carrying: Carrying) -> Iterator[Shape]:
+def batch_limits(question: Goal, shape: ReplicaConfig, carrying: Throughput) -> Iterator[ReplicaConfig]:
     """The engine's limits, with room for the batch that it could carry; and then the others worth a try."""
     scenario, deployment = question.scenario, shape.memory.deployment
     per_rank = carrying.batch / deployment.sharding.ranks

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenroof.planning.designs import Counts, Design
-from tokenroof.planning.goal import Question
-from tokenroof.planning.trials import Bench, Trial
+from tokenroof.planning.designs import FleetDesign, ReplicaCounts
+from tokenroof.planning.goal import Goal
+from tokenroof.planning.trials import Trial, TrialRunner
 from tokenroof.scenario.parsers import MOST_REPLICAS
 
 # A rough search ends within this factor of the edge, which a confirming one then meets in smaller steps.
@@ -22,23 +22,23 @@ _NEARLY = 1.12
 
 
 class Order(NamedTuple):
-    question: Question
-    design: Design
+    question: Goal
+    design: FleetDesign
     cutoff: float  # a score that is not worth reaching, because other plans are as good
 
 
 class Confirmation(NamedTuple):
-    question: Question
+    question: Goal
     rough: Trial
     cutoff: float
 
 
-def score(question: Question, trial: Trial) -> float:
+def score(question: Goal, trial: Trial) -> float:
     """Lower is better."""
     return -trial.load if question.load is None else trial.footing.score(question)
 
 
-def bound(question: Question, design: Design) -> float:
+def bound(question: Goal, design: FleetDesign) -> float:
     """The best score that the estimate allows."""
     if question.load is None:
         splits = splits_of(question, design)
@@ -50,7 +50,7 @@ def bound(question: Question, design: Design) -> float:
 def size_roughly(order: Order) -> Trial | None:
     """A trial that passed, or else the last that did not; None if nothing was worth simulating."""
     question, design, cutoff = order
-    bench = Bench(question, design, rough=True)
+    bench = TrialRunner(question, design, rough=True)
     if question.load is None:
         return _most_load(bench, -cutoff)
     return Sizer(bench, question.load, cutoff, _FIRST_GROWTH).least(
@@ -63,7 +63,7 @@ def confirm(order: Confirmation) -> Trial | None:
     question, rough, cutoff = order
     if question.scenario.trace and not question.seeded:  # that run was already the whole of it
         return rough
-    bench = Bench(question, rough.design)
+    bench = TrialRunner(question, rough.design)
     if question.load is not None:
         return Sizer(bench, question.load, cutoff, _FINE_STEP).least(rough.counts)
     # The margin nearly always costs a step, so the first try is already one down.
@@ -78,16 +78,16 @@ def confirm(order: Confirmation) -> Trial | None:
 
 @dataclass(frozen=True)
 class Sizer:
-    bench: Bench
+    bench: TrialRunner
     load: float
     cutoff: float
     step: float  # the factor by which a count first moves
 
-    def allowed(self, counts: Counts) -> bool:
+    def allowed(self, counts: ReplicaCounts) -> bool:
         question, design = self.bench.question, self.bench.design
         return not design.exceeded(question, counts) and design.footing(counts).score(question) < self.cutoff
 
-    def least(self, start: Counts) -> Trial | None:
+    def least(self, start: ReplicaCounts) -> Trial | None:
         """Grow whichever group is short until it passes, and then take back from each what it can spare."""
         if not self.allowed(start):
             return None
@@ -122,7 +122,7 @@ class Sizer:
                 too_few = fewer
         return trial
 
-    def _nearly_passes(self, counts: Counts, saved: int) -> bool:
+    def _nearly_passes(self, counts: ReplicaCounts, saved: int) -> bool:
         """Asked only where the saving is more than the rough search's own error."""
         if saved < sum(counts) * (_ROUGH_TOLERANCE**2 - 1):
             return False
@@ -130,10 +130,10 @@ class Sizer:
         return glance.miss <= _NEARLY and not glance.overloaded
 
 
-def splits_of(question: Question, design: Design) -> list[Counts]:
+def splits_of(question: Goal, design: FleetDesign) -> list[ReplicaCounts]:
     """Counts that use up the budget, the most promising first."""
 
-    def most(counts: Callable[[int], Counts]) -> int:
+    def most(counts: Callable[[int], ReplicaCounts]) -> int:
         return largest(lambda count: not design.exceeded(question, counts(count)), MOST_REPLICAS)
 
     if len(design.groups) == 1:
@@ -144,7 +144,7 @@ def splits_of(question: Question, design: Design) -> list[Counts]:
     return sorted(splits, key=lambda counts: -design.most_load(counts))
 
 
-def _most_load(bench: Bench, to_beat: float) -> Trial | None:
+def _most_load(bench: TrialRunner, to_beat: float) -> Trial | None:
     splits = sorted(best := splits_of(bench.question, bench.design))
     if not splits:
         return None
@@ -160,7 +160,7 @@ def _most_load(bench: Bench, to_beat: float) -> Trial | None:
     return passed or failed
 
 
-def _highest(bench: Bench, counts: Counts, to_beat: float) -> tuple[Trial | None, Trial | None]:
+def _highest(bench: TrialRunner, counts: ReplicaCounts, to_beat: float) -> tuple[Trial | None, Trial | None]:
     """The highest load above `to_beat` that passes, and the lowest that fails."""
     ceiling, passed, failed = bench.design.most_load(counts), None, None
     load = _rounded(to_beat * _ROUGH_TOLERANCE if to_beat > 0 else ceiling / _FIRST_GROWTH)
@@ -191,7 +191,7 @@ def largest(holds: Callable[[int], bool], most: int) -> int:
     return bisect_left(range(1, most + 1), True, key=lambda count: not holds(count))
 
 
-def _with(counts: Counts, group: int, count: int) -> Counts:
+def _with(counts: ReplicaCounts, group: int, count: int) -> ReplicaCounts:
     return (*counts[:group], count, *counts[group + 1 :])
 
 

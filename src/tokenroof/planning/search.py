@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, product
 
 from tokenroof.base.workers import Advance, Workers
-from tokenroof.planning.designs import Design, Group
-from tokenroof.planning.goal import Question
+from tokenroof.planning.designs import FleetDesign, Group
+from tokenroof.planning.goal import Goal
 from tokenroof.planning.mixed_fleets import Mix, mix
 from tokenroof.planning.near_misses import at_its_best, by_distance, most_promising
-from tokenroof.planning.replica_configs import Shape, batch_limits
+from tokenroof.planning.replica_configs import ReplicaConfig, batch_limits
 from tokenroof.planning.replica_counts import Confirmation, Order, bound, confirm, score, size_roughly
 from tokenroof.planning.trials import Trial
 
@@ -24,8 +24,8 @@ _SHAPES_A_POOL, _KINDS_IN_A_MIX = 2, 5
 
 @dataclass
 class Search:
-    question: Question
-    shapes: Sequence[Shape]
+    question: Goal
+    shapes: Sequence[ReplicaConfig]
     workers: Workers
     progress: Advance
     rough: list[Trial] = field(default_factory=list)  # the outcome of each design that was simulated
@@ -41,13 +41,13 @@ class Search:
     def _stages(self) -> Iterator[None]:
         question = self.question
         groups = self._groups("both")
-        aggregated = [Design((group,)) for group in groups if group.carrying.load]
+        aggregated = [FleetDesign((group,)) for group in groups if group.carrying.load]
         split = list(self._disaggregated()) if question.scenario.disaggregation else []
         self.designs = len(groups) + len(split)
 
         yield from self._in_waves(aggregated, rivals=PLANS)
         variants = [
-            Design((Group("both", shape, shape.carrying(question)),))
+            FleetDesign((Group("both", shape, shape.carrying(question)),))
             for trial in self._ranked(self.rough)[:1] or by_distance(question, self.rough)[:2]
             for group in trial.design.groups
             for shape in islice(batch_limits(question, group.shape, group.carrying), 1, None)
@@ -115,7 +115,7 @@ class Search:
             groups.append(Group(role, usual if fits else shape, carrying))
         return groups
 
-    def _disaggregated(self) -> Iterator[Design]:
+    def _disaggregated(self) -> Iterator[FleetDesign]:
         if self.question.lengths()[0].output_tokens <= 1:
             return
         pools = []
@@ -136,20 +136,20 @@ class Search:
             pools.append(by_dtypes)
         for dtypes, senders in pools[0].items():
             for pair in product(senders[:_SHAPES_A_POOL], pools[1].get(dtypes, [])[:_SHAPES_A_POOL]):
-                yield Design(pair)
+                yield FleetDesign(pair)
 
     def _promise(self, group: Group) -> tuple[float, float]:
         """What a pool of it would take, whole replicas counted; and what it takes for each request."""
         if group.role == "prefill":  # the less of the limit is left for waiting, the idler it must be
             kept = group.carrying.rate * (1 - group.carrying.miss / 2)
             group = group._replace(carrying=group.carrying._replace(load=kept, rate=kept))
-        question, alone = self.question, Design((group,))
+        question, alone = self.question, FleetDesign((group,))
         each = alone.footing((1,)).score(question) / group.carrying.rate
         if question.load is None:
             return float(alone.exceeded(question, (2,)) is not None), each
         return (0.0 if question.closed else bound(question, alone)), each
 
-    def _in_waves(self, designs: Sequence[Design], rivals: int, since: int = 0) -> Iterator[None]:
+    def _in_waves(self, designs: Sequence[FleetDesign], rivals: int, since: int = 0) -> Iterator[None]:
         """They compete with the confirmed plans, and with the rough ones from `since` on."""
         bounds = [bound(self.question, design) for design in designs]
         # Of equal bounds, the design with the most to spare is the likeliest to reach it.
@@ -163,7 +163,7 @@ class Search:
             order = order[wave:]
             yield
 
-    def _tightness(self, design: Design) -> float:
+    def _tightness(self, design: FleetDesign) -> float:
         load = self.question.load
         return load / design.most_load(design.least_counts(self.question, load)) if load else 0.0
 
@@ -175,7 +175,7 @@ class Search:
         behind = scores[0] * (_RUNNER_UP if scores[0] > 0 else 1 / _RUNNER_UP)
         return min([behind, *scores[rivals - 1 : rivals]]) - 1e-9
 
-    def _size(self, designs: Sequence[Design], cutoff: float) -> None:
+    def _size(self, designs: Sequence[FleetDesign], cutoff: float) -> None:
         orders = [Order(self.question, design, cutoff) for design in designs]
         self.rough += filter(None, self.workers(size_roughly, orders))
 
@@ -192,7 +192,7 @@ class Search:
                 None, self.workers(confirm, [Confirmation(self.question, each, cutoff) for each in wave])
             )
 
-    def _mix(self, aggregated: Sequence[Design]) -> None:
+    def _mix(self, aggregated: Sequence[FleetDesign]) -> None:
         """Each device's best confirmed shape, and its most economical one."""
         question = self.question
         leaders: dict[str, Group] = {}

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tokenroof.base.arrays import Values
-from tokenroof.planning.designs import Counts, Design, Footing
-from tokenroof.planning.goal import MOST_REQUESTS, Question
+from tokenroof.planning.designs import FleetCost, FleetDesign, ReplicaCounts
+from tokenroof.planning.goal import MOST_REQUESTS, Goal
 from tokenroof.serving.fleets import router_of, scaled_down
 from tokenroof.serving.overload import verdict_of
-from tokenroof.serving.pools import Pool, pools_of
+from tokenroof.serving.pools import EnginePool, pools_of
 from tokenroof.serving.request_times import Times, pool_numbers
 from tokenroof.serving.result import device_watts
 from tokenroof.serving.run import Run, run
@@ -33,8 +33,8 @@ _LONGEST_TRIAL = 8 * MOST_REQUESTS  # for a fleet that is slow to fill
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    design: Design
-    counts: Counts
+    design: FleetDesign
+    counts: ReplicaCounts
     load: float
     requests: int  # for the whole fleet, at the run length that was simulated
     latencies: Mapping[str, float]  # at the asked percentile
@@ -57,32 +57,32 @@ class Trial:
         return self.miss <= 1 and not self.overloaded and not self.rejected
 
     @property
-    def footing(self) -> Footing:
+    def footing(self) -> FleetCost:
         return self.design.footing(self.counts, self.watts)
 
 
 @dataclass(frozen=True)
-class Bench:
+class TrialRunner:
     """One design under test."""
 
-    question: Question
-    design: Design
+    question: Goal
+    design: FleetDesign
     rough: bool = False  # a short run with no margin, which finds where to look
 
-    _pools: list[Pool] = field(default_factory=list)  # built when first wanted
+    _pools: list[EnginePool] = field(default_factory=list)  # built when first wanted
 
-    def roughly(self) -> "Bench":
+    def roughly(self) -> "TrialRunner":
         return replace(self, rough=True)
 
     @property
-    def pools(self) -> Sequence[Pool]:
+    def pools(self) -> Sequence[EnginePool]:
         if not self._pools:
             question = self.question
             scenario = self.design.scenario(question, (1,) * len(self.design.groups), 1.0, 1)
             self._pools.extend(pools_of(scenario, question.sample, question.library))
         return self._pools
 
-    def trial(self, counts: Counts, load: float) -> Trial:
+    def trial(self, counts: ReplicaCounts, load: float) -> Trial:
         question = self.question
         if question.scenario.trace:
             return self._judged(counts, load, counts, len(question.sample))
@@ -97,7 +97,7 @@ class Bench:
             return self._judged(counts, load, cell, max(requests, min(4 * requests, MOST_REQUESTS)))
         return trial
 
-    def cell(self, counts: Counts) -> Counts:
+    def cell(self, counts: ReplicaCounts) -> ReplicaCounts:
         """The fewest replicas, from a handful up, that keep the groups in proportion."""
         total = sum(counts)
         if total <= _WHOLE_UP_TO:
@@ -107,7 +107,7 @@ class Bench:
         )
         return scaled_down(counts, min(_CELL, int(affordable)), _CELL_MISMATCH)[0]
 
-    def run_length(self, counts: Counts, cell: Counts, load: float) -> int:
+    def run_length(self, counts: ReplicaCounts, cell: ReplicaCounts, load: float) -> int:
         groups = [
             each for each in zip(counts, cell, self.design.groups, strict=True) if each[2].role != "prefill"
         ]
@@ -118,7 +118,7 @@ class Bench:
         wanted = max(_LEAST_REQUESTS, _LIFETIMES * running, _TAIL_REQUESTS / (1 - self.question.quantile))
         return max(self.question.scenario.requests or 0, round(min(wanted, MOST_REQUESTS)))
 
-    def simulated(self, cell: Counts, fleet_load: float, scale: float, requests: int) -> Run:
+    def simulated(self, cell: ReplicaCounts, fleet_load: float, scale: float, requests: int) -> Run:
         """The cell is this share of the fleet."""
         question, load = self.question, fleet_load * scale
         pools = [replace(pool, replicas=count) for pool, count in zip(self.pools, cell, strict=True)]
@@ -126,7 +126,7 @@ class Bench:
         traffic = question.traffic(load, max(requests, 1), scale)
         return run(pools, traffic, router_of(pools[-1].scenario, pools, traffic.block_tokens), clients)
 
-    def _judged(self, counts: Counts, load: float, cell: Counts, requests: int) -> Trial:
+    def _judged(self, counts: ReplicaCounts, load: float, cell: ReplicaCounts, requests: int) -> Trial:
         question = self.question
         scale = max(part / whole for part, whole in zip(cell, counts, strict=True))
         finished = self.simulated(cell, load, scale, requests)

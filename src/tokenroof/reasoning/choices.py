@@ -12,7 +12,7 @@ from tokenroof.base.errors import InputError
 from tokenroof.deploy.library import Library
 from tokenroof.reasoning.estimators import majority_votes, pass_at_k
 from tokenroof.reasoning.flop_counts import tally_of
-from tokenroof.reasoning.hardware_costs import DoesNotFitError, Replica
+from tokenroof.reasoning.hardware_costs import BusyReplica, DoesNotFitError
 from tokenroof.reasoning.samples import Samples
 from tokenroof.reasoning.strategies import sampled
 from tokenroof.scenario.scenario import Scenario
@@ -120,7 +120,7 @@ def _dollars(lengths: Values, sizes: list[int], scenario: Scenario, library: Lib
 
     def misfit(length: float) -> str:
         try:
-            Replica.holding(sampled(scenario.input_tokens, length, 1), scenario, library)
+            BusyReplica.holding(sampled(scenario.input_tokens, length, 1), scenario, library)
         except DoesNotFitError as error:
             return str(error)
         return ""
@@ -131,7 +131,7 @@ def _dollars(lengths: Values, sizes: list[int], scenario: Scenario, library: Lib
         warnings = [f"A sample of {lengths[count]:,.0f} tokens or more has no price, as it {why}"]
     if count:
         stages = sampled(scenario.input_tokens, np.tile(lengths[:count], len(sizes)), np.repeat(sizes, count))
-        replica = Replica.holding(stages, scenario, library)
+        replica = BusyReplica.holding(stages, scenario, library)
         usd[:, :count] = replica.bill(stages, replica.load).usd.reshape(len(sizes), -1)
         warnings += replica.warnings
     return _Prices(lengths, usd, count > 0, warnings)

@@ -7,7 +7,7 @@ import numpy as np
 from tokenroof.base.arrays import known
 from tokenroof.deploy.library import Library
 from tokenroof.reasoning.flop_counts import tally_of
-from tokenroof.reasoning.hardware_costs import Bill, DoesNotFitError, Replica, verifier_scenario
+from tokenroof.reasoning.hardware_costs import BusyReplica, DoesNotFitError, StageCosts, verifier_scenario
 from tokenroof.reasoning.strategies import Stages, Strategy
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.metrics import BOTTLENECKS
@@ -58,7 +58,7 @@ def price(
     if scenario.hardware is None:
         return counted, [text for tally, _ in tallies for text in tally.model.warnings]
     try:
-        replicas = [(Replica.holding(stages, each, library), stages) for stages, each in parts]
+        replicas = [(BusyReplica.holding(stages, each, library), stages) for stages, each in parts]
     except DoesNotFitError as error:
         return replace(counted, fits=False), [f"The strategy {strategy.name} {error}"]
     costs = _on_hardware(counted, strategy, replicas, scenario.answer_tokens)
@@ -74,17 +74,17 @@ def price(
 
 
 def _on_hardware(
-    counted: StrategyCost, strategy: Strategy, replicas: list[tuple[Replica, Stages]], answer_tokens: int
+    counted: StrategyCost, strategy: Strategy, replicas: list[tuple[BusyReplica, Stages]], answer_tokens: int
 ) -> StrategyCost:
     pauses_s = strategy.pause_s * (len(replicas[0][1].output) - 1)
     bills = [replica.bill_with_pauses(stages, pauses_s, replica.load) for replica, stages in replicas]
     alone = [replica.bill(stages, stages.sequences, warns=False) for replica, stages in replicas]
     devices = [replica.memory.deployment.sharding.devices for replica, _ in replicas]
 
-    def end(parts: list[Bill]) -> float:
+    def end(parts: list[StageCosts]) -> float:
         return float(sum(np.sum(bill.seconds) for bill in parts) + pauses_s)
 
-    def first_visible(parts: list[Bill]) -> float:
+    def first_visible(parts: list[StageCosts]) -> float:
         return end(parts) - (_answering_s(strategy, parts[0], answer_tokens) if strategy.streams else 0.0)
 
     main = bills[0]
@@ -105,7 +105,7 @@ def _on_hardware(
     )
 
 
-def _answering_s(strategy: Strategy, bill: Bill, answer_tokens: int) -> float:
+def _answering_s(strategy: Strategy, bill: StageCosts, answer_tokens: int) -> float:
     """From the answer's first token to its last, each at the mean pace of its stage."""
     output = strategy.generating.spread().output
     from_stage_on = np.cumsum(output[::-1])[::-1]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenroof.architectures.attention_patterns import FULL, Reach
+from tokenroof.architectures.attention_patterns import FULL, AttentionPattern
 from tokenroof.architectures.blocks import Attention, FastWeights, Recurrent
 from tokenroof.architectures.dtypes import Dtype, kv_dtype_named, stated
 from tokenroof.architectures.model import Model
@@ -28,7 +28,7 @@ PAPER_RIDGE = 562.5  # B200's dense fp8 rate over its bandwidth
 _WHOLE = Sharding(1, 1, 1, False, 1)
 
 
-class Counts(NamedTuple):
+class FlopCounts(NamedTuple):
     flops: Values  # the customary 2 P for each token generated or scored
     other_flops: Values  # of reading anything but the prompt, and of training fast weights
     attention_flops: Values
@@ -43,7 +43,7 @@ class Counts(NamedTuple):
 class _Scan(NamedTuple):
     """A query's pass over earlier tokens."""
 
-    reach: Reach
+    reach: AttentionPattern
     flops: float  # for each of them
     bytes: float
 
@@ -55,7 +55,7 @@ class Tally:
     model: Model
     kv_dtype: Dtype
 
-    def counts(self, stages: Stages) -> Counts:
+    def counts(self, stages: Stages) -> FlopCounts:
         end = stages.context + stages.output
         unread = np.maximum(stages.cached, stages.prompt)
         reading = self._token_flops * stages.branches * (stages.context - unread)
@@ -70,7 +70,7 @@ class Tally:
             # Queries that each see their own part of a shared context cannot share a read of it.
             read = read + scan.bytes * (pairs - shared_reads * _sees_all(scan.reach, end))
         generated = stages.sequences * stages.output
-        return Counts(
+        return FlopCounts(
             flops=self._token_flops * generated + reading * scores,
             other_flops=reading * np.logical_not(scores) + self._gradient_flops * generated,
             attention_flops=attention,
@@ -149,12 +149,12 @@ def _scans_of(block: Attention, kv_dtype: Dtype) -> Iterator[_Scan]:
         yield _Scan(FULL, scan.flops / (2 * block.search_block), scan.bytes / (2 * block.search_block))
 
 
-def _sees_all(reach: Reach, context: Values) -> Values:
+def _sees_all(reach: AttentionPattern, context: Values) -> Values:
     """Top-k is taken to share no reads even then, as in Kinetics."""
     return reach == FULL or (not reach.grows) & (context <= reach.span)
 
 
-def _pairs(reach: Reach, start: Values, end: Values) -> Values:
+def _pairs(reach: AttentionPattern, start: Values, end: Values) -> Values:
     """Kinetics integrates over positions, so a query counts its own key as a half."""
 
     def up_to(context: Values) -> Values:

@@ -19,7 +19,7 @@ _DIGITS = 12  # accuracies that agree to these are a tie, which the cheaper wins
 
 
 @dataclass(frozen=True, kw_only=True)
-class FrontierPoint:
+class BudgetPoint:
     """A problem that costs more than the budget goes unanswered, and counts as wrong."""
 
     budget: float
@@ -54,7 +54,7 @@ class _Outcome(NamedTuple):
         return round(float(self.accuracy.mean()), _DIGITS), self.answered > 0, -self.spent
 
 
-def frontier_of(menus: Sequence[Menu], scenario: Scenario) -> list[FrontierPoint]:
+def frontier_of(menus: Sequence[Menu], scenario: Scenario) -> list[BudgetPoint]:
     allowed = [[choice for choice in menu.choices if is_allowed(choice, scenario)] for menu in menus]
     costs = [np.array([choice.costs[scenario.cost] for choice in choices]) for choices in allowed]
     names = [menu.samples.name for menu in menus]
@@ -73,7 +73,7 @@ def frontier_of(menus: Sequence[Menu], scenario: Scenario) -> list[FrontierPoint
         choice = best.choice if best.answered else None
         is_contest = best.answered and problems > 1 and len(menus) > 1
         points.append(
-            FrontierPoint(
+            BudgetPoint(
                 budget=budget,
                 model=names[place] if best.answered else None,
                 accuracy=float(best.accuracy.mean()),
@@ -92,7 +92,7 @@ def frontier_of(menus: Sequence[Menu], scenario: Scenario) -> list[FrontierPoint
     return points
 
 
-def winner_changes(frontier: Sequence[FrontierPoint]) -> list[WinnerChange]:
+def winner_changes(frontier: Sequence[BudgetPoint]) -> list[WinnerChange]:
     winners = sorted((point.budget, point.model) for point in frontier if point.model and point.accuracy)
     return [
         WinnerChange(last, budget, before, after)

@@ -16,7 +16,7 @@ from tokenroof.deploy.sites import site_of
 from tokenroof.reasoning.strategies import Stages
 from tokenroof.scenario.options.replica import PriceOptions
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Answered, Points, Unanswered, answer
+from tokenroof.steady.estimator import Evaluation, Infeasible, Points, answer
 from tokenroof.steady.modes import admissible
 
 _FIGURES = ("requests_per_s", "running_requests", "tpot_ms", "usd_per_request", "energy_j_per_request")
@@ -36,7 +36,7 @@ class DoesNotFitError(Exception):
     """The message says why not."""
 
 
-class Bill(NamedTuple):
+class StageCosts(NamedTuple):
     """For one problem, with an entry for each stage. NaN is an unknown."""
 
     seconds: Values  # from the stage's start to its end
@@ -50,7 +50,7 @@ class Bill(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Replica:
+class BusyReplica:
     """A deployment that holds the longest of some stages, under a load that keeps it busy."""
 
     scenario: Scenario
@@ -59,7 +59,7 @@ class Replica:
     warnings: dict[str, None]  # in the order of their first appearance
 
     @classmethod
-    def holding(cls, stages: Stages, scenario: Scenario, library: Library) -> "Replica":
+    def holding(cls, stages: Stages, scenario: Scenario, library: Library) -> "BusyReplica":
         scenario = scenario.model_copy(update=_STEADY)
         points = _points(stages.spread(), np.nan, follows=False)
         longest = points.take(np.argmax(points.input_tokens + points.output_tokens, keepdims=True))
@@ -80,7 +80,7 @@ class Replica:
         """Sequences in flight; NaN is as many as fit."""
         return float(self.scenario.concurrency or np.nan)
 
-    def bill(self, stages: Stages, load: Values, warns: bool = True) -> Bill:
+    def bill(self, stages: Stages, load: Values, warns: bool = True) -> StageCosts:
         """The first sequence of each branch prefills its context, and the others find it cached."""
         stages = stages.spread()
         followers = stages.sequences - stages.branches
@@ -106,7 +106,7 @@ class Replica:
         # Each sequence takes the share of the replica's room that it would among its own kind.
         replica_s, running = total("replica_s"), stages.sequences / total("share")
         in_flight = np.maximum(np.fmax(load, running), stages.sequences)
-        return Bill(
+        return StageCosts(
             seconds=replica_s * in_flight / stages.sequences,  # Little's law
             token_s=np.nan_to_num(first["tpot_ms"]) / 1e3,
             replica_s=replica_s,
@@ -117,7 +117,9 @@ class Replica:
             bottleneck=other["bottleneck"],
         )
 
-    def bill_with_pauses(self, stages: Stages, pauses_s: float, load: Values, warns: bool = True) -> Bill:
+    def bill_with_pauses(
+        self, stages: Stages, pauses_s: float, load: Values, warns: bool = True
+    ) -> StageCosts:
         """Sequences keep their KV while they wait for a tool, so fewer run than the memory holds."""
         bill = self.bill(stages, load, warns)
         if not pauses_s:
@@ -174,8 +176,8 @@ def _points(stages: Stages, load: Values, follows: bool) -> Points:
     return Points(np.maximum(stages.context, 1.0), np.maximum(stages.output, 1.0), cached, concurrency)
 
 
-def _answers(scenario: Scenario, points: Points, library: Library) -> Iterator[Answered]:
+def _answers(scenario: Scenario, points: Points, library: Library) -> Iterator[Evaluation]:
     for outcome in answer(scenario, points, library):
-        if isinstance(outcome, Unanswered):
+        if isinstance(outcome, Infeasible):
             raise InputError(outcome.reason) if outcome.memory is None else DoesNotFitError(outcome.reason)
         yield outcome

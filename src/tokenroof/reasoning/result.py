@@ -7,7 +7,7 @@ from tokenroof.base.results import Result
 from tokenroof.reasoning.comparison import StrategyCost
 
 if TYPE_CHECKING:
-    from tokenroof.reasoning.frontiers import FrontierPoint, WinnerChange
+    from tokenroof.reasoning.frontiers import BudgetPoint, WinnerChange
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ class Reasoning(Result):
     task: str | None = None
     cost: str | None = None
     policy: str | None = None
-    frontier: "list[FrontierPoint]" = field(default_factory=list)
+    frontier: "list[BudgetPoint]" = field(default_factory=list)
     winner_changes: "list[WinnerChange]" = field(default_factory=list)
     graded: list[GradedModel] = field(default_factory=list)
     price_note: str | None = None

@@ -14,7 +14,7 @@ from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError, unknown_name
 from tokenroof.base.tables.headers import unused_columns
 from tokenroof.base.tables.reader import read_table, table_of
-from tokenroof.base.tables.table import Table, as_text
+from tokenroof.base.tables.table import InputTable, as_text
 from tokenroof.scenario.parsers import MOST_TOKENS
 from tokenroof.scenario.scenario import beside
 
@@ -82,7 +82,7 @@ def read_samples(
     return [_samples(rows, name, specs[name]) for name in names], [*unused, *pooled, *unshared]
 
 
-def _table(source: Path | pl.DataFrame) -> Table:
+def _table(source: Path | pl.DataFrame) -> InputTable:
     if isinstance(source, Path):
         table = read_table(source, _COLUMNS)
     elif isinstance(source, pl.DataFrame) and source.height:
@@ -96,7 +96,7 @@ def _table(source: Path | pl.DataFrame) -> Table:
     return table
 
 
-def _rows(table: Table) -> pl.DataFrame:
+def _rows(table: InputTable) -> pl.DataFrame:
     text = {name: _text(table, name) for name in _COLUMNS if name != "output_tokens"}
     for name in ("model", "problem", "task"):
         if name != "task" or text[name].count():
@@ -117,7 +117,7 @@ def _rows(table: Table) -> pl.DataFrame:
     return pl.DataFrame(text | columns)
 
 
-def _text(table: Table, column: str) -> pl.Series:
+def _text(table: InputTable, column: str) -> pl.Series:
     if column not in table.frame.columns:
         return pl.repeat(None, table.frame.height, dtype=pl.String, eager=True)
     cells = as_text(table.frame[column])

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tokenroof.calibration.calibration import Calibration, Point
+from tokenroof.calibration.calibration import Calibration, MeasuredPoint
 from tokenroof.deploy.profiles import FACTORS
 from tokenroof.report.layout import BLANK, Lines, Rows, labelled, prose, table, warnings
 from tokenroof.report.numbers import counted, number
@@ -68,7 +68,7 @@ def factor_tables(result: Calibration) -> dict[str, Rows]:
     }
 
 
-def point_tables(points: list[Point]) -> dict[str, Rows]:
+def point_tables(points: list[MeasuredPoint]) -> dict[str, Rows]:
     """By model and machine. Where there are too many to show, the unusual ones come first."""
     if len(points) > MOST_POINTS:
         points = sorted(points, key=lambda point: point.verdict == "normal")[:MOST_POINTS]
@@ -81,7 +81,7 @@ def point_tables(points: list[Point]) -> dict[str, Rows]:
     return setups
 
 
-def _row(point: Point) -> tuple[str, ...]:
+def _row(point: MeasuredPoint) -> tuple[str, ...]:
     return (
         *(f"{count:,}" for count in (point.input_tokens, point.output_tokens, point.concurrency)),
         _FIGURES[point.metric],

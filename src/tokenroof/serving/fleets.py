@@ -6,11 +6,11 @@ from itertools import accumulate
 
 from tokenroof.base.errors import InputError
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.serving.core.routers import ROUTERS, Request, Router
-from tokenroof.serving.pools import Pool
+from tokenroof.serving.core.routers import ROUTERS, RoutedRequest, Router
+from tokenroof.serving.pools import EnginePool
 
 
-def router_of(scenario: Scenario, pools: Sequence[Pool], block_tokens: int) -> Router:
+def router_of(scenario: Scenario, pools: Sequence[EnginePool], block_tokens: int) -> Router:
     within = [ROUTERS[scenario.router](pool.cache_blocks(block_tokens)) for pool in pools]
     if not scenario.fleet:
         return within[0]
@@ -19,7 +19,7 @@ def router_of(scenario: Scenario, pools: Sequence[Pool], block_tokens: int) -> R
     longest = [pool.longest_context for pool in pools]
     owed = [[0.0] * len(pools) for _ in shares]
 
-    def route(request: Request, loads: Sequence[int]) -> int:
+    def route(request: RoutedRequest, loads: Sequence[int]) -> int:
         """To the pool that is furthest behind its share of this size, of those that can hold the request."""
         size = bisect_left(edges, request.input_tokens)
         debts = owed[size]

@@ -12,7 +12,7 @@ from tokenroof.cost.step_table import TICKS_PER_S
 from tokenroof.cost.step_terms import summed
 from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request_log import SEGMENT_FIELDS
-from tokenroof.serving.pools import Pool
+from tokenroof.serving.pools import EnginePool
 
 
 class Segments(NamedTuple):
@@ -31,7 +31,7 @@ class Segments(NamedTuple):
 
 
 class Meter:
-    def __init__(self, pool: Pool, replicas: Sequence[Replica]) -> None:
+    def __init__(self, pool: EnginePool, replicas: Sequence[Replica]) -> None:
         self.pool, self.replicas = pool, replicas
         self._parts: list[Segments] = []
 

@@ -27,9 +27,9 @@ from tokenroof.devices.technologies.registry import tier_added_by
 from tokenroof.scenario.options.replica import DeploymentOptions
 from tokenroof.scenario.parsers import is_override, spelt
 from tokenroof.scenario.scenario import Scenario, option_name
-from tokenroof.serving.core.kv_cache import KvStore, PrefixBlocks
+from tokenroof.serving.core.kv_cache import KvCache, PrefixBlocks
 from tokenroof.serving.core.running_batch import Policy
-from tokenroof.serving.tier_layout import tiering_of
+from tokenroof.serving.tier_layout import tier_layout_of
 from tokenroof.workloads.requests import Requests
 
 # Tables have an entry for each context length and each count of tokens in a step.
@@ -47,7 +47,7 @@ _POOL_OPTIONS = {*DeploymentOptions.model_fields, "power_cap_w", "usd_per_device
 
 
 @dataclass(frozen=True)
-class Pool:
+class EnginePool:
     """Identical replicas."""
 
     role: str  # "both", "prefill", "decode" or "mixed"
@@ -75,7 +75,7 @@ class Pool:
         fitting = bisect_right(self.table.contexts.cache_bytes, self.capacity) - 1
         return min(fitting, context_limit(self.scenario, self.deployment.model) - 1)
 
-    def stores(self, block_tokens: int) -> list[KvStore]:
+    def stores(self, block_tokens: int) -> list[KvCache]:
         sizes = self.footprint.kv_per_token
         shared = math.floor(block_tokens * self.footprint.growing_per_token)
         kept = max(1, math.floor(block_tokens * sum(sizes.values())))
@@ -83,7 +83,7 @@ class Pool:
         if self.spill:
             ticks = round(kept / self.spill.delivered_bandwidth * TICKS_PER_S)
             blocks = replace(blocks, spill_blocks=int(self.spill.capacity // kept), spill_ticks=ticks)
-        return [KvStore(self.capacity, blocks) for _ in range(self.deployment.sharding.ranks)]
+        return [KvCache(self.capacity, blocks) for _ in range(self.deployment.sharding.ranks)]
 
     def cache_blocks(self, block_tokens: int) -> int:
         """The most prefix blocks that one replica keeps, in all its ranks and tiers."""
@@ -96,7 +96,7 @@ def context_limit(scenario: Scenario, model: Model) -> int:
     return min(scenario.max_model_len or model.max_context or LONGEST_CONTEXT, LONGEST_CONTEXT)
 
 
-def pools_of(scenario: Scenario, requests: Requests, library: Library) -> list[Pool]:
+def pools_of(scenario: Scenario, requests: Requests, library: Library) -> list[EnginePool]:
     """In the order of their replicas' numbers, starting with the pool that requests enter."""
     if not scenario.prefill_replicas and (scenario.prefill or scenario.mixed_replicas):
         raise InputError("prefill settings and mixed replicas need a prefill pool; add --prefill-replicas N.")
@@ -137,7 +137,7 @@ def _within_limit(requests: Requests, scenario: Scenario, model: Model) -> Reque
     return Requests(arrival_s, requests.input_tokens[within], requests.output_tokens[within])
 
 
-def _pool(scenario: Scenario, requests: Requests, library: Library) -> Pool:
+def _pool(scenario: Scenario, requests: Requests, library: Library) -> EnginePool:
     deployment, spill = deployment_of(scenario, library), None
     if scenario.spill_to:
         device, spill = _without_tier(deployment.device, scenario.spill_to)
@@ -162,7 +162,7 @@ def _pool(scenario: Scenario, requests: Requests, library: Library) -> Pool:
         if deployment.max_sequences
         else requests.rate and requests.rate / scenario.replicas / sharding.ranks
     )
-    tiering = tiering_of(
+    tiering = tier_layout_of(
         memory, _mean_request(requests), int(contexts.max()), min(sequences, clients or sequences), rate
     )
     warnings = candidate.warnings
@@ -181,7 +181,7 @@ def _pool(scenario: Scenario, requests: Requests, library: Library) -> Pool:
     lengths = range(1, min(int(contexts.max()), context_limit(scenario, deployment.model)) + 1)
     fitting = bisect_right(lengths, capacity, key=stage.footprint.per_sequence)
     longest = min(len(lengths), fitting + deployment.engine.kv_block_tokens)
-    return Pool(
+    return EnginePool(
         role="both",
         replicas=scenario.replicas,
         scenario=scenario,
@@ -229,7 +229,7 @@ def _mean_request(requests: Requests) -> Batch:
     return Batch(float(requests.input_tokens.mean()), float(requests.output_tokens.mean()))
 
 
-def _side_by_side(pool: Pool, share: float, requests: Requests) -> list[Pool]:
+def _side_by_side(pool: EnginePool, share: float, requests: Requests) -> list[EnginePool]:
     """semi-PD: each phase runs on its part of every device, and both use one KV store."""
     if share >= 1:
         raise InputError("prefill-share leaves no compute for decode; give a share below 1, such as 0.5.")
@@ -246,7 +246,7 @@ def _side_by_side(pool: Pool, share: float, requests: Requests) -> list[Pool]:
     return pools
 
 
-def _fleet(scenario: Scenario, requests: Requests, library: Library) -> list[Pool]:
+def _fleet(scenario: Scenario, requests: Requests, library: Library) -> list[EnginePool]:
     if scenario.prefill_replicas or scenario.prefill_share or scenario.replicas > 1:
         raise InputError(
             "a fleet's pools state their own replicas and do both phases; drop the other cluster options."

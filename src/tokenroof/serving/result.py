@@ -42,7 +42,7 @@ class PoolUse(ReplicaSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Costs:
+class RunCosts:
     power_w_per_device: float | None
     energy_j_per_output_token: float | None
     energy_kwh: float | None  # of the devices
@@ -55,7 +55,7 @@ class Costs:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Simulation(Costs, Result):
+class Simulation(RunCosts, Result):
     model: str
     fits: bool  # whether any request could be served
     devices: int
@@ -148,7 +148,7 @@ def over_time(run: Run, times: Times, watts: list[Values]) -> OverTime:
     )
 
 
-def costs(run: Run, times: Times, window: Window, watts: list[Values]) -> Costs:
+def costs(run: Run, times: Times, window: Window, watts: list[Values]) -> RunCosts:
     """Totals are of the whole run, whose `watts` are given, and the other figures are of the window."""
     whole = _costs(run, times, whole_run(times), watts)
     if window.seconds == times.duration_s:
@@ -157,7 +157,7 @@ def costs(run: Run, times: Times, window: Window, watts: list[Values]) -> Costs:
     return replace(steady, energy_kwh=whole.energy_kwh, usd=whole.usd, gco2e=whole.gco2e)
 
 
-def _costs(run: Run, times: Times, window: Window, watts: list[Values]) -> Costs:
+def _costs(run: Run, times: Times, window: Window, watts: list[Values]) -> RunCosts:
     power = hourly = operational = embodied = 0.0
     for number, each in enumerate(watts):
         pool, devices = run.pools[number], _devices(run, number)
@@ -181,7 +181,7 @@ def _costs(run: Run, times: Times, window: Window, watts: list[Values]) -> Costs
         "gco2e_per_million_output_tokens": (operational + embodied) * paid_hours * per_million,
         "operational_gco2e_per_million_output_tokens": operational * paid_hours * per_million,
     }
-    return Costs(**{name: known(value) for name, value in figures.items()})
+    return RunCosts(**{name: known(value) for name, value in figures.items()})
 
 
 def devices_of(run: Run) -> int:

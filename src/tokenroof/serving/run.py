@@ -9,14 +9,14 @@ import numpy as np
 from tokenroof.base.errors import InputError
 from tokenroof.cost.step_table import TICKS_PER_S
 from tokenroof.scenario.parsers import MOST_REPLICAS
-from tokenroof.serving.core.cluster import Arrivals, Cluster, Layout, Transfer
+from tokenroof.serving.core.cluster import Arrivals, Cluster, ClusterLayout, Transfer
 from tokenroof.serving.core.replica import Replica
-from tokenroof.serving.core.request import Job
-from tokenroof.serving.core.request_log import Journal
+from tokenroof.serving.core.request import Request
+from tokenroof.serving.core.request_log import RequestLog
 from tokenroof.serving.core.routers import Router
-from tokenroof.serving.core.single_batch_replica import SoloReplica
+from tokenroof.serving.core.single_batch_replica import SingleBatchReplica
 from tokenroof.serving.meter import Meter
-from tokenroof.serving.pools import Pool
+from tokenroof.serving.pools import EnginePool
 from tokenroof.workloads.requests import Requests
 
 # Splitwise (Patel et al. 2024) leaves about 5 ms of a transfer exposed at 400 Gb/s and 8 ms at 200.
@@ -29,21 +29,21 @@ _TICKS_PER_NS = TICKS_PER_S // 10**9
 @dataclass(frozen=True)
 class Run:
     requests: Requests
-    pools: Sequence[Pool]
-    journal: Journal
+    pools: Sequence[EnginePool]
+    journal: RequestLog
     meters: Sequence[Meter]  # by pool
     replicas: Sequence[int]  # of each pool in the whole fleet, of which `pools` may be a scaled-down copy
     share: float = 1.0  # of the whole fleet's traffic
 
 
 def run(
-    pools: Sequence[Pool],
+    pools: Sequence[EnginePool],
     requests: Requests,
     router: Router,
     clients: int | None,
     progress: Callable[[int], None] = lambda sent: None,
 ) -> Run:
-    journal = Journal(len(requests))
+    journal = RequestLog(len(requests))
     layout = layout_of(pools, requests.block_tokens, journal)
     replicas = iter(layout.replicas)
     meters = [Meter(pool, [next(replicas) for _ in range(pool.replicas)]) for pool in pools]
@@ -64,7 +64,7 @@ def run(
     return Run(requests, pools, journal, meters, [pool.replicas for pool in pools])
 
 
-def layout_of(pools: Sequence[Pool], block_tokens: int, journal: Journal) -> Layout:
+def layout_of(pools: Sequence[EnginePool], block_tokens: int, journal: RequestLog) -> ClusterLayout:
     if sum(pool.replicas for pool in pools) > MOST_REPLICAS:
         raise InputError(
             f"the cluster is over the limit of {MOST_REPLICAS:,} replicas; simulate a part of it."
@@ -78,10 +78,10 @@ def layout_of(pools: Sequence[Pool], block_tokens: int, journal: Journal) -> Lay
         for place in range(pool.replicas):
             beside = pool.policy.shares_store and pool.role == "decode"
             stores = replicas[place].stores if beside else pool.stores(block_tokens)
-            kind = SoloReplica if sharding.ranks * sharding.pp == 1 else Replica
+            kind = SingleBatchReplica if sharding.ranks * sharding.pp == 1 else Replica
             replicas.append(kind(pool.table, pool.policy, stores, sharding.pp, journal))
     first = pools[0]
-    return Layout(
+    return ClusterLayout(
         replicas=replicas,
         entry=numbers[first.role],
         decode=numbers.get("decode", range(0)),
@@ -94,7 +94,7 @@ def layout_of(pools: Sequence[Pool], block_tokens: int, journal: Journal) -> Lay
     )
 
 
-def longest_context(pools: Sequence[Pool]) -> int:
+def longest_context(pools: Sequence[EnginePool]) -> int:
     """A request needs any one pool of a fleet, but every pool that it is handed through."""
     return (max if pools[0].role == "both" else min)(pool.longest_context for pool in pools)
 
@@ -110,10 +110,10 @@ def arrivals(requests: Requests, rows: slice, caching: bool) -> Arrivals:
         cached = np.minimum(requests.cached_tokens[rows], inputs - 1)
     prefixes = requests.prefixes[rows] if caching and requests.prefixes else repeat(())
     columns = (inputs.tolist(), requests.output_tokens[rows].tolist(), cached.tolist())
-    return zip(times, map(Job, count(rows.start), *columns, prefixes), strict=True)
+    return zip(times, map(Request, count(rows.start), *columns, prefixes), strict=True)
 
 
-def _transfer(sender: Pool, receiver: Pool) -> Transfer:
+def _transfer(sender: EnginePool, receiver: EnginePool) -> Transfer:
     """Every device at both ends moves its own share of the cache, over the slower of their fabrics."""
     seconds_per_byte = []
     longest = min(len(each.table.contexts.cache_bytes) for each in (sender, receiver)) - 1

@@ -16,17 +16,19 @@ _BURST_FACTOR, _BURST_SEQUENCES = 2, 8
 _STEPS = 400
 
 
-class Tiering(NamedTuple):
+class TierLayout(NamedTuple):
     sequences: float  # of the replica, which the tiers are filled and priced for
     share: float  # of the KV capacity that can be used without reads becoming slower than they are priced
 
 
-def tiering_of(memory: MemoryBudget, typical: Batch, longest: int, limit: int, rate: float | None) -> Tiering:
+def tier_layout_of(
+    memory: MemoryBudget, typical: Batch, longest: int, limit: int, rate: float | None
+) -> TierLayout:
     """For a rank that runs up to `limit` sequences, at `rate` requests a second if it may run fewer."""
     deployment, context = memory.deployment, typical.input_tokens + typical.output_tokens
     ranks, most = deployment.sharding.ranks, float(memory.sequences_per_rank(context))
     if len(deployment.device.tiers) == 1 or most < 1:
-        return Tiering(limit * ranks, 1.0)
+        return TierLayout(limit * ranks, 1.0)
     usual = _batch_for_rate(memory, typical, rate, limit) if rate else limit
     footprint = memory.tightest(context).footprint
     needed = max(
@@ -39,7 +41,7 @@ def tiering_of(memory: MemoryBudget, typical: Batch, longest: int, limit: int, r
         usual = math.ceil(needed)
     sizes = np.geomspace(min(needed, most), most, _STEPS)
     roomy = sizes[~memory.slows(sizes * ranks, usual * ranks, context, below_main=True)]
-    return Tiering(usual * ranks, float(np.max(roomy, initial=sizes[0]) / most))
+    return TierLayout(usual * ranks, float(np.max(roomy, initial=sizes[0]) / most))
 
 
 def _batch_for_rate(memory: MemoryBudget, typical: Batch, rate: float, limit: int) -> int:

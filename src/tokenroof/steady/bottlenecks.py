@@ -10,14 +10,16 @@ from tokenroof.base.arrays import Values
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.metrics import BOTTLENECKS
-from tokenroof.steady.modes import Lengths, Run, steady_rate
+from tokenroof.steady.modes import Lengths, SteadyState, steady_rate
 
 # Where requests queue behind a limit, it is the bottleneck if doubling it serves this much more.
 _WORTH_RAISING = 1.05
 _ENDLESS_KV_TOKENS = 10**15
 
 
-def bottleneck(scenario: Scenario, memory: MemoryBudget, lengths: Lengths, asked: Values, run: Run) -> Values:
+def bottleneck(
+    scenario: Scenario, memory: MemoryBudget, lengths: Lengths, asked: Values, run: SteadyState
+) -> Values:
     """The index in BOTTLENECKS. `asked` is the concurrency that was given, or NaN.
 
     A limit on the batch is named only if raising it helps, which is found by raising it.
@@ -38,7 +40,7 @@ def bottleneck(scenario: Scenario, memory: MemoryBudget, lengths: Lengths, asked
     return named
 
 
-def _busiest_resource(run: Run) -> tuple[Values, Values]:
+def _busiest_resource(run: SteadyState) -> tuple[Values, Values]:
     """What limits the most time over the whole run, and its share of that time."""
     first, second = run.phases
     worst: Values = 0
@@ -50,7 +52,7 @@ def _busiest_resource(run: Run) -> tuple[Values, Values]:
 
 
 def _batch_limits(
-    scenario: Scenario, memory: MemoryBudget, lengths: Lengths, run: Run, demand: Values
+    scenario: Scenario, memory: MemoryBudget, lengths: Lengths, run: SteadyState, demand: Values
 ) -> Iterator[tuple[str, Values, dict[str, Any]]]:
     """Each with the rows that it may hold back, and the change to the deployment that raises it."""
     deployment = memory.deployment

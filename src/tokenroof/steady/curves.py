@@ -6,7 +6,7 @@ from tokenroof.base.arrays import Values
 from tokenroof.deploy.library import Library
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.estimate import Estimate
-from tokenroof.steady.estimator import Answered, Points, answer
+from tokenroof.steady.estimator import Evaluation, Points, answer
 from tokenroof.steady.step_times import StepTime, step_times
 
 _POINTS = 28
@@ -27,12 +27,12 @@ def load_curve(estimate: Estimate, question: Scenario, library: Library) -> tupl
 
 def _answered_again(
     estimate: Estimate, question: Scenario, library: Library, users: Values | None = None
-) -> Answered:
+) -> Evaluation:
     """With the choices made for the estimate, which another load might make otherwise."""
     chosen = {name: getattr(estimate, name) for name in ("tp", "pp", "gpu_memory_utilization")}
     scenario, points = question.model_copy(update=chosen), Points.of(question)
     if users is not None:
         points = Points(*(np.repeat(each, len(users)) for each in points))._replace(concurrency=users)
     outcome = next(answer(scenario, points, library))
-    assert isinstance(outcome, Answered)
+    assert isinstance(outcome, Evaluation)
     return outcome

@@ -12,14 +12,14 @@ from tokenroof.deploy.sites import site_of
 from tokenroof.deploy.summary import MemoryUse, Settings, memory_use, settings_of
 from tokenroof.deploy.warnings import carbon_note, price_note
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Points, Unanswered, answer_one, concurrency_of
-from tokenroof.steady.metrics import Figures
+from tokenroof.steady.estimator import Infeasible, Points, answer_one, concurrency_of
+from tokenroof.steady.metrics import Metrics
 from tokenroof.steady.speculation import SpeculationGain, speculation_gain
 from tokenroof.steady.step_times import StepTime, step_times
 
 
 @dataclass(frozen=True, kw_only=True)
-class Estimate(MemoryUse, Figures, Settings, Result):
+class Estimate(MemoryUse, Metrics, Settings, Result):
     fits: bool
     mode: str
     input_tokens: int
@@ -38,7 +38,7 @@ class Estimate(MemoryUse, Figures, Settings, Result):
 
 def estimate_of(scenario: Scenario, library: Library, explain: bool = False) -> Estimate:
     outcome, memory = answer_one(scenario, library)
-    if isinstance(outcome, Unanswered):
+    if isinstance(outcome, Infeasible):
         figures, limit, steps, running, warnings = {}, None, [], 1.0, [f"It {outcome.reason}"]
         held = None
         mends = remedies(scenario.model_copy(update={"concurrency": None}), memory, library)
@@ -54,7 +54,7 @@ def estimate_of(scenario: Scenario, library: Library, explain: bool = False) -> 
     return Estimate(
         **vars(settings_of(memory)),
         **vars(memory_use(memory, running, scenario.input_tokens + scenario.output_tokens, held)),
-        **vars(Figures(**figures)),
+        **vars(Metrics(**figures)),
         fits=limit is not None,
         mode=scenario.mode,
         input_tokens=scenario.input_tokens,
@@ -66,7 +66,7 @@ def estimate_of(scenario: Scenario, library: Library, explain: bool = False) -> 
         price_note=price_note(scenario, memory.deployment, site),
         carbon_note=carbon_note(scenario, site),
         steps=steps,
-        speculation=None if isinstance(outcome, Unanswered) else speculation_gain(outcome),
+        speculation=None if isinstance(outcome, Infeasible) else speculation_gain(outcome),
         remedies=mends,
         warnings=warnings,
     )

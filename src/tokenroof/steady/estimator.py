@@ -19,7 +19,7 @@ from tokenroof.deploy.library import Library
 from tokenroof.deploy.sites import site_of
 from tokenroof.deploy.warnings import (
     OVERSTATED_CAPACITY,
-    band_factors,
+    interval_factors,
     past_context,
     price_warnings,
     speed_warnings,
@@ -27,14 +27,14 @@ from tokenroof.deploy.warnings import (
 from tokenroof.scenario.parsers import CACHED_PAST_PROMPT, EMPTY_PROMPT, IMAGES_PAST_PROMPT
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.bottlenecks import bottleneck
-from tokenroof.steady.metrics import BOTTLENECKS, api_cautions, band_figures, price_figures, speed_figures
-from tokenroof.steady.modes import MODES, Lengths, Run, admissible
+from tokenroof.steady.metrics import BOTTLENECKS, api_warnings, cost_metrics, interval_metrics, speed_metrics
+from tokenroof.steady.modes import MODES, Lengths, SteadyState, admissible
 
 # Points priced at once: enough to hide Python's cost, few enough that the arrays stay in the CPU's cache.
 _CHUNK = 8192
 _MISFIT = "does not fit"
 
-Rows = NDArray[np.intp]
+RowIndices = NDArray[np.intp]
 
 
 class Points(NamedTuple):
@@ -49,7 +49,7 @@ class Points(NamedTuple):
     def of(cls, scenario: Scenario) -> "Points":
         return cls(*(np.array([getattr(scenario, name)], dtype=float) for name in cls._fields))
 
-    def take(self, rows: Rows) -> "Points":
+    def take(self, rows: RowIndices) -> "Points":
         return Points(*(column[rows] for column in self))
 
     @property
@@ -61,13 +61,13 @@ class Points(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answered:
-    rows: Rows
+class Evaluation:
+    rows: RowIndices
     memory: MemoryBudget
     mode: str
     lengths: Lengths
     concurrency: Values
-    run: Run
+    run: SteadyState
     figures: dict[str, Values]
     bottleneck: Values
     warnings: tuple[str, ...]  # of every row
@@ -80,13 +80,13 @@ class Answered:
 
 
 @dataclass(frozen=True)
-class Unanswered:
-    rows: Rows
+class Infeasible:
+    rows: RowIndices
     reason: str
     memory: MemoryBudget | None = None  # of the last deployment that was tried, if the rows did not fit it
 
 
-def answer(scenario: Scenario, points: Points, library: Library) -> Iterator[Answered | Unanswered]:
+def answer(scenario: Scenario, points: Points, library: Library) -> Iterator[Evaluation | Infeasible]:
     """Every row comes back once. A fault of the scenario itself raises InputError before any does."""
     library.model(scenario)  # whose faults are told before the device's
     if not keeps_prefix_apart(scenario, library.device(scenario)):
@@ -99,17 +99,17 @@ def answer(scenario: Scenario, points: Points, library: Library) -> Iterator[Ans
             yield replace(outcome, rows=rows[outcome.rows])
 
 
-def answer_one(scenario: Scenario, library: Library) -> tuple[Answered | Unanswered, MemoryBudget]:
+def answer_one(scenario: Scenario, library: Library) -> tuple[Evaluation | Infeasible, MemoryBudget]:
     """For the scenario's own workload. Only a misfit is left unanswered; any other fault raises."""
     outcome = next(answer(scenario, Points.of(scenario), library))
-    if isinstance(outcome, Answered):
+    if isinstance(outcome, Evaluation):
         return outcome, outcome.memory
     if outcome.memory is None:
         raise InputError(outcome.reason)
     return outcome, outcome.memory
 
 
-def _answer(scenario: Scenario, points: Points, library: Library) -> Iterator[Answered | Unanswered]:
+def _answer(scenario: Scenario, points: Points, library: Library) -> Iterator[Evaluation | Infeasible]:
     deployment = deployment_of(scenario, library)
     site = site_of(scenario, deployment.device)
     options = candidates(scenario, deployment, may_raise_utilization=True)
@@ -119,7 +119,7 @@ def _answer(scenario: Scenario, points: Points, library: Library) -> Iterator[An
     for reason, faulty in workload_faults(scenario, points).items():
         if (rows := np.flatnonzero(open_rows & faulty)).size:
             open_rows[rows] = False
-            yield Unanswered(rows, reason)
+            yield Infeasible(rows, reason)
 
     context = scenario.max_model_len or points.input_tokens + points.output_tokens
     for candidate, chosen in _choices(scenario, points, options, context):
@@ -130,7 +130,7 @@ def _answer(scenario: Scenario, points: Points, library: Library) -> Iterator[An
         for start in range(0, fitting.size, _CHUNK):
             yield _answered(scenario, points, fitting[start : start + _CHUNK], candidate, site, library)
         if fitting.size < rows.size:
-            yield Unanswered(np.setdiff1d(rows, fitting, assume_unique=True), _why_not(memory), memory)
+            yield Infeasible(np.setdiff1d(rows, fitting, assume_unique=True), _why_not(memory), memory)
         open_rows[rows] = False
         if not open_rows.any():
             return
@@ -150,23 +150,23 @@ def _choices(
 
 
 def _answered(
-    scenario: Scenario, points: Points, rows: Rows, candidate: Candidate, site: Site, library: Library
-) -> Answered:
+    scenario: Scenario, points: Points, rows: RowIndices, candidate: Candidate, site: Site, library: Library
+) -> Evaluation:
     memory, chunk = candidate.memory, points.take(rows)
     deployment = memory.deployment
     lengths, concurrency = chunk.lengths, concurrency_of(scenario, memory, chunk)
     run = MODES[scenario.mode](memory, lengths, concurrency)
-    figures = speed_figures(run, lengths, deployment.sharding.devices)
-    figures |= band_figures(figures, band_factors(scenario, deployment, library))
-    figures |= price_figures(run, lengths, figures["power_w_per_device"], deployment, site, scenario)
-    cautions = _cautions(memory, chunk, concurrency, run) | api_cautions(scenario, lengths, figures)
+    figures = speed_metrics(run, lengths, deployment.sharding.devices)
+    figures |= interval_metrics(figures, interval_factors(scenario, deployment, library))
+    figures |= cost_metrics(run, lengths, figures["power_w_per_device"], deployment, site, scenario)
+    cautions = _cautions(memory, chunk, concurrency, run) | api_warnings(scenario, lengths, figures)
     limit = bottleneck(scenario, memory, lengths, chunk.concurrency, run)
     warnings = (
         *candidate.warnings,
         *speed_warnings(scenario, deployment, library),
         *price_warnings(scenario, deployment, site),
     )
-    return Answered(
+    return Evaluation(
         rows, memory, scenario.mode, lengths, concurrency, run, figures, limit, warnings, cautions
     )
 
@@ -192,7 +192,9 @@ def concurrency_of(scenario: Scenario, memory: MemoryBudget, points: Points) -> 
     return np.where(np.isnan(points.concurrency), default, points.concurrency)
 
 
-def _cautions(memory: MemoryBudget, points: Points, concurrency: Values, run: Run) -> dict[str, Values]:
+def _cautions(
+    memory: MemoryBudget, points: Points, concurrency: Values, run: SteadyState
+) -> dict[str, Values]:
     deployment = memory.deployment
     model, ranks = deployment.model, deployment.sharding.ranks
     context = points.input_tokens + points.output_tokens

@@ -8,15 +8,15 @@ from tokenroof.base.arrays import Values
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.economics import Site
 from tokenroof.cost.power import idle_watts
-from tokenroof.cost.rounds import Limits
+from tokenroof.cost.rounds import TimeBreakdown
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.modes import Lengths, Run
+from tokenroof.steady.modes import Lengths, SteadyState
 
-BOTTLENECKS = (*Limits._fields, "kv_capacity", "max_num_seqs", "max_num_batched_tokens")
+BOTTLENECKS = (*TimeBreakdown._fields, "kv_capacity", "max_num_seqs", "max_num_batched_tokens")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figures:
+class Metrics:
     """None is an unknown, or a deployment that does not fit. `docs/metrics.md` defines each figure."""
 
     ttft_ms: float | None = None
@@ -55,10 +55,10 @@ class Figures:
     embodied_gco2e_per_million_output_tokens: float | None = None
 
 
-FIGURES = tuple(field.name for field in fields(Figures))
+METRICS = tuple(field.name for field in fields(Metrics))
 
 
-def speed_figures(run: Run, lengths: Lengths, devices: int) -> dict[str, Values]:
+def speed_metrics(run: SteadyState, lengths: Lengths, devices: int) -> dict[str, Values]:
     """Time and energy, which need no prices. NaN stands for None."""
     decode, prefill = (phase.spent.joules / phase.spent.seconds for phase in run.phases)
     joules = sum(phase.rounds * phase.spent.joules for phase in run.phases)
@@ -83,7 +83,7 @@ def speed_figures(run: Run, lengths: Lengths, devices: int) -> dict[str, Values]
     }
 
 
-def band_figures(figures: dict[str, Values], factors: dict[str, float]) -> dict[str, Values]:
+def interval_metrics(figures: dict[str, Values], factors: dict[str, float]) -> dict[str, Values]:
     bands: dict[str, Values] = {}
     for name, kind in (("ttft_ms", "ttft"), ("tpot_ms", "speed"), ("output_tok_s", "speed")):
         bands |= {
@@ -93,8 +93,8 @@ def band_figures(figures: dict[str, Values], factors: dict[str, float]) -> dict[
     return bands
 
 
-def price_figures(
-    run: Run, lengths: Lengths, watts: Values, deployment: Deployment, site: Site, scenario: Scenario
+def cost_metrics(
+    run: SteadyState, lengths: Lengths, watts: Values, deployment: Deployment, site: Site, scenario: Scenario
 ) -> dict[str, Values]:
     """Dollars and carbon. Idle hours are charged to the tokens of the busy ones."""
     devices, idle = deployment.sharding.devices, idle_watts(deployment)
@@ -142,7 +142,7 @@ def _api_usd_per_request(scenario: Scenario, lengths: Lengths) -> Values:
     )
 
 
-def api_cautions(scenario: Scenario, lengths: Lengths, figures: dict[str, Values]) -> dict[str, Values]:
+def api_warnings(scenario: Scenario, lengths: Lengths, figures: dict[str, Values]) -> dict[str, Values]:
     """Each with the rows that it holds for."""
     if not scenario.has_api_price:
         return {}

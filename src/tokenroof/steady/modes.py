@@ -11,10 +11,10 @@ from tokenroof.cost.counts import busiest_share, expected_maximum
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.cost.placement import Placement
-from tokenroof.cost.read_costs import Reading, readings
-from tokenroof.cost.rounds import Load, Spent, price_round
+from tokenroof.cost.read_costs import ReadCost, readings
+from tokenroof.cost.rounds import Load, RoundCost, price_round
 from tokenroof.cost.step import Batch
-from tokenroof.devices.device import Holding
+from tokenroof.devices.device import TensorClass
 from tokenroof.workloads.presets import REQUESTS_PER_CLIENT, UNIFORM_MEAN, UNIFORM_WIDTH
 
 # Of a closed-loop benchmark's lengths: their standard deviation, over their mean.
@@ -37,12 +37,12 @@ class Lengths(NamedTuple):
 class Phase(NamedTuple):
     name: str
     load: Load
-    spent: Spent  # in one round
+    spent: RoundCost  # in one round
     rounds: Values  # in the time that `Run.running` requests take
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Run:
+class SteadyState:
     ttft: Values
     ttft_p50: Values
     tpot: Values
@@ -67,7 +67,7 @@ class _Replica:
 
     deployment: Deployment
     placement: Placement
-    reads: Mapping[Holding, Reading]
+    reads: Mapping[TensorClass, ReadCost]
     lengths: Lengths
     lanes: Values
 
@@ -116,7 +116,7 @@ class _Replica:
         return self.phase("prefill", steps, 0.0, requests / steps, chunks, per_batch / steps)
 
 
-def static_batch(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> Run:
+def static_batch(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> SteadyState:
     """All prompts are prefilled and then all decode together. A batch too large for that runs in turns."""
     efficiency = memory.deployment.efficiency
     efficiency = replace(efficiency, sequence_s=efficiency.sequence_s + efficiency.library_s)
@@ -129,7 +129,7 @@ def static_batch(memory: MemoryBudget, lengths: Lengths, concurrency: Values) ->
     decode = replica.phase("decode", replica.decode_rounds, running)
     prefill_s, decode_s = (phase.rounds * phase.spent.seconds for phase in (prefill, decode))
     turn_s = prefill_s + decode_s
-    return Run(
+    return SteadyState(
         ttft=prefill_s + turn_s * (turns - 1) / 2,
         ttft_p50=prefill_s + turn_s * np.floor((turns - 1) / 2),
         tpot=decode.spent.seconds * memory.deployment.decoding.rounds_per_token(lengths.output_tokens),
@@ -144,12 +144,12 @@ def static_batch(memory: MemoryBudget, lengths: Lengths, concurrency: Values) ->
     )
 
 
-def endless_queue(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> Run:
+def endless_queue(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> SteadyState:
     """Requests of equal length, whose prompts fill whole steps. Latencies count from admission."""
     return _continuous(memory, lengths, concurrency, packed=True)[0]
 
 
-def closed_loop(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> Run:
+def closed_loop(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> SteadyState:
     """Each client sends a request when its last one ends, and all start at the same moment."""
     run, replica, filled = _continuous(memory, lengths, concurrency, packed=False)
     efficiency, (decode, mixed) = memory.deployment.efficiency, run.phases
@@ -200,7 +200,7 @@ def steady_rate(mode: str, memory: MemoryBudget, lengths: Lengths, concurrency: 
 
 def _continuous(
     memory: MemoryBudget, lengths: Lengths, concurrency: Values, packed: bool
-) -> tuple[Run, _Replica, Values]:
+) -> tuple[SteadyState, _Replica, Values]:
     """The steady state of continuous batching, as steps of pure decode and steps that also prefill."""
     deployment = memory.deployment
     budget = deployment.token_budget
@@ -240,7 +240,7 @@ def _continuous(
     life = decode.rounds * decode.spent.seconds + mixed.rounds * mixed.spent.seconds
     own_prefill = chunks * mixed.spent.seconds
     decoding_s = decode.spent.seconds * decode_rounds
-    run = Run(
+    run = SteadyState(
         ttft=own_prefill,
         ttft_p50=own_prefill,
         tpot=(life - own_prefill) / np.maximum(lengths.output_tokens - 1, 1.0),

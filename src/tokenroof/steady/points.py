@@ -13,11 +13,11 @@ import polars as pl
 from tokenroof.base.errors import InputError
 from tokenroof.base.tables.headers import unused_columns
 from tokenroof.base.tables.reader import read_table, table_of
-from tokenroof.base.tables.table import Table, as_text
+from tokenroof.base.tables.table import InputTable, as_text
 from tokenroof.base.units import DOLLAR_SIGN
 from tokenroof.scenario.parsers import is_override, spelt, with_overrides_apart, written
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario, beside, is_in_dollars, option_name
-from tokenroof.steady.estimator import Points, Rows
+from tokenroof.steady.estimator import Points, RowIndices
 from tokenroof.steady.point_columns import COLUMNS, column_hints, override_path, spellings
 from tokenroof.workloads.presets import PRESETS
 
@@ -47,7 +47,7 @@ class Column:
     values: list[Any]
     codes: np.ndarray[Any, Any]
 
-    def take(self, rows: Rows) -> "Column":
+    def take(self, rows: RowIndices) -> "Column":
         """With only the values that these rows have."""
         codes = self.codes[rows]
         is_kept = np.bincount(codes) > 0
@@ -59,7 +59,7 @@ class Column:
 class PointTable:
     frame: pl.DataFrame  # as the user gave it
     columns: dict[str, Column]  # by option name or `set` path
-    file: Table | None = None
+    file: InputTable | None = None
     unused: tuple[str, ...] = ()  # the headers that nothing reads
 
     def texts(self, column: str, default: str) -> pl.Series:
@@ -79,7 +79,7 @@ class PointTable:
             )
         return numbers.to_numpy()
 
-    def take(self, rows: Rows) -> "PointTable":
+    def take(self, rows: RowIndices) -> "PointTable":
         """The options of these rows, and none of the user's other cells."""
         blank = pl.repeat(None, rows.size, eager=True).to_frame()
         return PointTable(blank, {name: column.take(rows) for name, column in self.columns.items()})
@@ -98,9 +98,9 @@ class PointTable:
         hints = column_hints(unused, [name for name in known if name not in present], scenario)
         return [*unused_columns(self.file.path, unused), *hints, *notes]
 
-    def workloads(self, scenario: Scenario) -> tuple[Points, list[tuple[Rows, str]]]:
+    def workloads(self, scenario: Scenario) -> tuple[Points, list[tuple[RowIndices, str]]]:
         """Every row's lengths and concurrency, and the rows in which one of them is bad, with the reason."""
-        faults: list[tuple[Rows, str]] = []
+        faults: list[tuple[RowIndices, str]] = []
         blank = Column([None], np.zeros(self.frame.height, dtype=np.uint8))
         presets = self.columns.get("workload", blank)
         defaults = [
@@ -117,7 +117,7 @@ class PointTable:
             arrays.append(np.where(np.isnan(stated), default, stated))
         return Points(*arrays), faults
 
-    def by_deployment(self) -> tuple[Rows, Rows]:
+    def by_deployment(self) -> tuple[RowIndices, RowIndices]:
         """The rows in an order that keeps those of a deployment together, and where each one starts in it."""
         codes = [column.codes for name, column in self.columns.items() if name not in _OF_WORKLOAD]
         if not codes:
@@ -127,7 +127,7 @@ class PointTable:
         sizes = rows.list.len().to_numpy().astype(np.intp)
         return rows.explode().to_numpy().astype(np.intp), np.cumsum(sizes) - sizes
 
-    def groups(self) -> Iterator[tuple[dict[str, Any], Rows]]:
+    def groups(self) -> Iterator[tuple[dict[str, Any], RowIndices]]:
         """The rows that differ only in their workload, with the options that they share."""
         shared = {name: column for name, column in self.columns.items() if name not in _OF_WORKLOAD}
         order, starts = self.by_deployment()
@@ -232,7 +232,7 @@ def _distinct(cells: pl.Series) -> Column:
     return Column([value or None for value in values], texts.cast(pl.Enum(values)).to_physical().to_numpy())
 
 
-def _checked(name: str, column: Column, faults: list[tuple[Rows, str]]) -> list[Any]:
+def _checked(name: str, column: Column, faults: list[tuple[RowIndices, str]]) -> list[Any]:
     """The column's values in the option's type. A bad one becomes None, and its rows join `faults`."""
     values, reasons = [], {}
     for code, cell in enumerate(column.values):

@@ -8,7 +8,7 @@ from tokenroof.base.arrays import Values
 from tokenroof.cost.decode_methods import PLAIN, Speculation
 from tokenroof.cost.memory import MemoryBudget, memory_budget
 from tokenroof.scenario.parsers import MOST_DRAFT_TOKENS
-from tokenroof.steady.estimator import Answered
+from tokenroof.steady.estimator import Evaluation
 from tokenroof.steady.modes import MODES
 
 _BATCHES = np.rint(np.geomspace(1, 16384, 400))
@@ -29,7 +29,7 @@ class SpeculationGain:
     stops_helping_at_concurrency: int | None  # from which it is never faster again; None if there is none
 
 
-def speculation_gain(answered: Answered) -> SpeculationGain | None:
+def speculation_gain(answered: Evaluation) -> SpeculationGain | None:
     """For an answer of one point."""
     memory, deployment = answered.memory, answered.memory.deployment
     if not isinstance(asked := deployment.decoding, Speculation):

@@ -8,14 +8,14 @@ import numpy as np
 from tokenroof.base.arrays import Values
 from tokenroof.base.units import format_bytes, format_seconds, format_si
 from tokenroof.cost.collectives import Collective
-from tokenroof.cost.counts import ONCE, Counts
+from tokenroof.cost.counts import ONCE, StepCounts
 from tokenroof.cost.decode_methods import Pass
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.operator_costs import TaskCost
 from tokenroof.cost.operators import Operator, Term
 from tokenroof.cost.rounds import price_passes
 from tokenroof.cost.step_cost import StepCost
-from tokenroof.steady.modes import Phase, Run
+from tokenroof.steady.modes import Phase, SteadyState
 
 _GROUPS = {
     "matmul": "weight matmuls",
@@ -58,7 +58,7 @@ class StepTime:
     operators: list[OperatorTime]  # empty unless explained
 
 
-def step_times(run: Run, explain: bool) -> list[StepTime]:
+def step_times(run: SteadyState, explain: bool) -> list[StepTime]:
     """For a run of one point."""
     whole = _one(run.life)
     return [
@@ -120,7 +120,7 @@ def _host_seconds(cost: StepCost) -> float:
     return _one(cost.latency(on_devices)) - on_devices
 
 
-def _operator_time(cost: TaskCost, counts: Counts, deployment: Deployment) -> OperatorTime:
+def _operator_time(cost: TaskCost, counts: StepCounts, deployment: Deployment) -> OperatorTime:
     task, runs = cost.task, sum(cost.runs)
     seconds, fixed, compute, memory = (
         _one(each) / runs for each in (cost.seconds, cost.fixed, cost.compute, cost.memory)
@@ -162,11 +162,11 @@ def _operator_time(cost: TaskCost, counts: Counts, deployment: Deployment) -> Op
     )
 
 
-def _value(term: Term, counts: Counts) -> float:
+def _value(term: Term, counts: StepCounts) -> float:
     return term.amount * _one(counts[term.per])
 
 
-def _spelt(term: Term, counts: Counts, unit: str) -> str:
+def _spelt(term: Term, counts: StepCounts, unit: str) -> str:
     amount = format_si(term.amount, unit)
     count = f"{_one(counts[term.per]):,.1f}".removesuffix(".0")
     return amount if term.per == ONCE else f"{amount} x {count} {term.per.name}"

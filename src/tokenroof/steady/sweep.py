@@ -16,12 +16,12 @@ from tokenroof.base.workers import Workers, in_process
 from tokenroof.deploy.library import Library
 from tokenroof.scenario.parsers import is_override
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario
-from tokenroof.steady.estimator import Answered, Rows, Unanswered, answer
+from tokenroof.steady.estimator import Evaluation, Infeasible, RowIndices, answer
 from tokenroof.steady.point_columns import COLUMNS
 from tokenroof.steady.points import PointTable
 from tokenroof.steady.sweep_results import ResultColumns
 
-Read = TypeVar("Read")
+Loaded = TypeVar("Loaded")
 
 # Shown with their defaults filled in, unless they are columns of the input.
 _SETTINGS = ("tp", "pp", "input_tokens", "output_tokens", "concurrency")
@@ -81,7 +81,7 @@ def _all_results(
     return results
 
 
-def _rows_of_parts(table: PointTable) -> list[Rows]:
+def _rows_of_parts(table: PointTable) -> list[RowIndices]:
     """Parts of equal work, which split few deployments. A small sweep has none."""
     order, starts = table.by_deployment()
     work = np.ones(order.size)
@@ -98,7 +98,7 @@ def _results(scenario: Scenario, settings: Sequence[str], task: tuple[PointTable
     table, library = task
     results = ResultColumns(table.frame.height, settings)
     for outcome in outcomes(scenario, table, library):
-        if isinstance(outcome, Answered):
+        if isinstance(outcome, Evaluation):
             results.record(outcome)
         else:
             results.fail(outcome)
@@ -111,7 +111,7 @@ class _PartLibrary(Library):
 
     whole: Library | None = None
 
-    def _once(self, key: Hashable, read: Callable[[], Read]) -> Read:
+    def _once(self, key: Hashable, read: Callable[[], Loaded]) -> Loaded:
         return super()._once(key, read if self.whole is None else partial(self.whole._once, key, read))
 
 
@@ -135,14 +135,14 @@ def _read_ahead(scenario: Scenario, part: PointTable, whole: Library) -> Library
     return library
 
 
-def outcomes(scenario: Scenario, table: PointTable, library: Library) -> Iterator[Answered | Unanswered]:
+def outcomes(scenario: Scenario, table: PointTable, library: Library) -> Iterator[Evaluation | Infeasible]:
     """Every row of the table, answered or with its reason."""
     points, faults = table.workloads(scenario)
     scenario = scenario.with_workload_as_lengths()
     sound = np.ones(table.frame.height, dtype=bool)
     for rows, reason in faults:
         sound[rows] = False
-        yield Unanswered(rows, reason)
+        yield Infeasible(rows, reason)
     for options, group in table.groups():
         if not (rows := group[sound[group]]).size:
             continue
@@ -150,4 +150,4 @@ def outcomes(scenario: Scenario, table: PointTable, library: Library) -> Iterato
             for outcome in answer(scenario.updated(options), points.take(rows), library):
                 yield replace(outcome, rows=rows[outcome.rows])
         except InputError as error:
-            yield Unanswered(rows, str(error))
+            yield Infeasible(rows, str(error))

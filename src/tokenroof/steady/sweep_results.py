@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from tokenroof.base.arrays import Values
-from tokenroof.steady.estimator import Answered, Rows, Unanswered
-from tokenroof.steady.metrics import BOTTLENECKS, FIGURES
+from tokenroof.steady.estimator import Evaluation, Infeasible, RowIndices
+from tokenroof.steady.metrics import BOTTLENECKS, METRICS
 
 _UNKNOWN_COUNT = -1
 
@@ -25,12 +25,12 @@ class ResultColumns:
         self.error_codes = np.zeros(height, dtype=np.uint32)
         self.errors: dict[str | None, int] = {None: 0}
 
-    def fail(self, unanswered: Unanswered) -> None:
+    def fail(self, unanswered: Infeasible) -> None:
         if unanswered.memory:
             self.fits[unanswered.rows] = 0
         self.error_codes[unanswered.rows] = self._error_code(unanswered.reason)
 
-    def record(self, answered: Answered) -> None:
+    def record(self, answered: Evaluation) -> None:
         where = _where(answered.rows)
         self._record_figures(answered.figures, where)
         sharding = answered.memory.deployment.sharding
@@ -50,7 +50,7 @@ class ResultColumns:
                 sets = (np.cumsum(is_seen) - 1)[sets]
         self.warning_codes[where] = np.array(list(map(self._warning_code, texts)))[sets]
 
-    def merge(self, part: "ResultColumns", rows: Rows) -> None:
+    def merge(self, part: "ResultColumns", rows: RowIndices) -> None:
         """Takes in the results of a part of the table, whose rows are these of the whole."""
         where = _where(rows)
         self._record_figures(part.figures, where)
@@ -68,12 +68,12 @@ class ResultColumns:
             *map(self._count, self.counts),
             pl.Series("fits", [False, True, None]).gather(self.fits),
             pl.Series("bottleneck", [*BOTTLENECKS, None], pl.Enum(BOTTLENECKS)).gather(self.bottleneck),
-            *map(self._figure, FIGURES),
+            *map(self._figure, METRICS),
             warnings.cast(pl.List(texts)).gather(self.warning_codes),
             errors.gather(self.error_codes),
         ]
 
-    def _record_figures(self, figures: dict[str, Values], where: Rows | slice) -> None:
+    def _record_figures(self, figures: dict[str, Values], where: RowIndices | slice) -> None:
         for name, values in figures.items():
             if name not in self.figures:
                 if np.ndim(values) == 0 and np.isnan(values):
@@ -97,6 +97,6 @@ class ResultColumns:
         return pl.Series(name, self.figures[name], nan_to_null=True)
 
 
-def _where(rows: Rows) -> Rows | slice:
+def _where(rows: RowIndices) -> RowIndices | slice:
     """Of rows in rising order. A slice is quicker to fill."""
     return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == rows.size - 1 else rows

@@ -23,7 +23,7 @@ from tokenroof.scenario.parsers import listed, spelt
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario, option_name
 from tokenroof.steady.estimate import Estimate
 from tokenroof.web.effective_options import comparable
-from tokenroof.web.folder import Folder
+from tokenroof.web.folder import UploadFolder
 from tokenroof.web.limits import MOST_UPLOAD_BYTES
 from tokenroof.web.uploads import Uploads
 
@@ -37,7 +37,7 @@ _FLEET_FILE = "fleet.toml"
 class Call:
     command: str
     flags: Mapping[str, FlagValue]
-    files: Folder  # it can read no others
+    files: UploadFolder  # it can read no others
     fleet: Mapping[str, Any]  # the options that have no flags
 
     @property

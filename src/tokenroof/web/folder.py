@@ -19,7 +19,7 @@ class Upload(NamedTuple):
     order: int  # of its arrival
 
 
-class Folder(Mapping[str, bytes]):
+class UploadFolder(Mapping[str, bytes]):
     """It starts with the uploads that options name by id, and gains those that are asked for by name.
 
     A hardware file names its `base` that way, and graded samples name their models' configs.

@@ -7,7 +7,7 @@ from itertools import count
 from threading import Lock
 
 from tokenroof.base.errors import InputError
-from tokenroof.web.folder import Folder, Upload
+from tokenroof.web.folder import Upload, UploadFolder
 from tokenroof.web.limits import KEPT_UPLOAD_BYTES, KEPT_UPLOADS, LONGEST_UPLOAD_NAME, Refusal
 
 # To tell files of one name apart, the page numbers the later ones: upload-DIGEST-2/config.json.
@@ -42,7 +42,7 @@ class Uploads:
                 self._kept.popitem(last=False)
         return upload.id
 
-    def resolved(self, text: str, folder: Folder) -> str:
+    def resolved(self, text: str, folder: UploadFolder) -> str:
         """With file names in place of ids. The files join `folder`, the only one that the work will see."""
 
         def file_name(found: re.Match[str]) -> str:
@@ -54,9 +54,9 @@ class Uploads:
 
         return _ID.sub(file_name, text)
 
-    def folder(self) -> Folder:
+    def folder(self) -> UploadFolder:
         with self._lock:
-            return Folder(sorted(self._kept.values(), key=lambda upload: -upload.order))
+            return UploadFolder(sorted(self._kept.values(), key=lambda upload: -upload.order))
 
     def _get(self, key: str, name: str) -> Upload:
         with self._lock:

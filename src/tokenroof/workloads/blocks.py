@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tokenroof.base.errors import InputError
-from tokenroof.base.tables.table import Table
+from tokenroof.base.tables.table import InputTable
 from tokenroof.workloads.formats import IDS_COLUMN
 
 BLOCK_SIZES = tuple(1 << power for power in range(17))
@@ -15,7 +15,7 @@ BLOCK_SIZES = tuple(1 << power for power in range(17))
 FITTING_SHARE = 0.9
 
 
-def read_ids(table: Table) -> pl.Series:
+def read_ids(table: InputTable) -> pl.Series:
     """A list of whole numbers or of text for each row, empty where the cell is blank."""
     cells = table.frame[IDS_COLUMN]
     cause = "is not a list of block ids; write one such as [0, 1, 2]"
@@ -41,7 +41,7 @@ def read_ids(table: Table) -> pl.Series:
 
 
 def block_size(
-    table: Table, ids: pl.Series, input_tokens: NDArray[np.int64], usual: int, stated: int | None
+    table: InputTable, ids: pl.Series, input_tokens: NDArray[np.int64], usual: int, stated: int | None
 ) -> int:
     """The size that gives each prompt its count of ids, with or without one for a partial last block."""
     counts = ids.list.len().to_numpy().astype(np.int64)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tokenroof.base.errors import InputError
-from tokenroof.base.tables.table import Table
+from tokenroof.base.tables.table import InputTable
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def usage_field(header: str) -> str | None:
     return found[1] if found and found[1] in KNOWN_COLUMNS else None
 
 
-def format_of(table: Table) -> Format:
+def format_of(table: InputTable) -> Format:
     columns = table.frame.columns
     for each in FORMATS.values():
         if each.input_column in columns and each.output_column in columns:
@@ -89,30 +89,30 @@ def format_of(table: Table) -> Format:
     )
 
 
-def is_bailian(table: Table) -> bool:
+def is_bailian(table: InputTable) -> bool:
     return {"input_length", *BAILIAN_COLUMNS} <= set(table.frame.columns)
 
 
-def column_among(table: Table, names: Sequence[str]) -> str | None:
+def column_among(table: InputTable, names: Sequence[str]) -> str | None:
     return next((name for name in names if name in table.frame.columns), None)
 
 
-def columns_apart(table: Table, layout: Format) -> list[str]:
+def columns_apart(table: InputTable, layout: Format) -> list[str]:
     """Those whose tokens belong to the prompt and are not in its column of input."""
     names = (CACHE_READ_COLUMN, CACHE_WRITE_COLUMN) if layout == FORMATS["plain"] else ()
     return [name for name in names if name in table.frame.columns]
 
 
-def cached_column(table: Table) -> str | None:
+def cached_column(table: InputTable) -> str | None:
     return column_among(table, (*CACHED_COLUMNS, CACHE_READ_COLUMN))
 
 
-def used_columns(table: Table, layout: Format) -> set[str | None]:
+def used_columns(table: InputTable, layout: Format) -> set[str | None]:
     lengths = {layout.input_column, layout.output_column, *columns_apart(table, layout)}
     return {*lengths, cached_column(table), column_among(table, TIME_COLUMNS), IDS_COLUMN}
 
 
-def unread_time_column(table: Table) -> str | None:
+def unread_time_column(table: InputTable) -> str | None:
     """A column whose name suggests arrivals, though no format has it."""
     suggestive = re.compile(r"arriv|time|date|start|creat|sent|^ts?$", re.IGNORECASE)
     return next(filter(suggestive.search, table.frame.columns), None)

@@ -19,7 +19,7 @@ LOGNORMAL_CAP_SIGMAS = 3.0
 Draw = Callable[[Generator, int, int], NDArray[np.int64]]
 
 
-class _Stream(IntEnum):
+class _RandomStream(IntEnum):
     """Each quantity has its own random numbers, so that changing one leaves the others as they were."""
 
     ARRIVALS = 0
@@ -28,7 +28,7 @@ class _Stream(IntEnum):
     PREFIXES = 3
 
 
-def _random(seed: int, stream: _Stream) -> Generator:
+def _random(seed: int, stream: _RandomStream) -> Generator:
     return default_rng(SeedSequence(seed, spawn_key=(int(stream),)))
 
 
@@ -79,7 +79,7 @@ def arrivals(count: int, rate: float, burstiness: float, seed: int) -> NDArray[n
     """
     span_s = (count - 1) / rate
     check_span(span_s, "raise --rate or lower --requests")
-    random = _random(seed, _Stream.ARRIVALS)
+    random = _random(seed, _RandomStream.ARRIVALS)
     if burstiness < 1e-9 or count <= 2:
         return np.linspace(0.0, span_s, count)
     # Gamma(k) is Gamma(k + 1) times U^(1/k). In logarithms, very bursty gaps do not all underflow to 0.
@@ -116,8 +116,8 @@ def generate(
     arrival_s = None if rate is None else arrivals(requests, rate, burstiness, seed)
     inputs = np.full(requests, prefix_tokens, np.int64)
     if input_tokens > prefix_tokens:
-        inputs += draw(_random(seed, _Stream.INPUTS), input_tokens - prefix_tokens, requests)
-    outputs = draw(_random(seed, _Stream.OUTPUTS), output_tokens, requests)
+        inputs += draw(_random(seed, _RandomStream.INPUTS), input_tokens - prefix_tokens, requests)
+    outputs = draw(_random(seed, _RandomStream.OUTPUTS), output_tokens, requests)
     inputs, outputs = np.minimum(inputs, TOKEN_LIMIT), np.minimum(outputs, TOKEN_LIMIT)
     if not prefix_tokens:
         return Requests(arrival_s, inputs, outputs)
@@ -127,6 +127,6 @@ def generate(
 
 def _shared_prefixes(requests: int, prefixes: int, seed: int) -> list[Sequence[int]]:
     """One block a prompt, and one tuple for all the requests that start with it."""
-    chosen = _random(seed, _Stream.PREFIXES).integers(prefixes, size=requests).tolist()
+    chosen = _random(seed, _RandomStream.PREFIXES).integers(prefixes, size=requests).tolist()
     prompts = {prompt: (prompt,) for prompt in set(chosen)}
     return [prompts[prompt] for prompt in chosen]

@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tokenroof.base.errors import InputError
-from tokenroof.base.tables.table import Table
+from tokenroof.base.tables.table import InputTable
 from tokenroof.workloads.formats import UNITS_BY_COLUMN
 
 MICROSECONDS_PER_UNIT = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
@@ -32,7 +32,7 @@ _SERIAL_DAYS, _MOST_SERIAL_DAYS = (43_831, 58_441), 366
 _DATE_MEND = "write it as 2023-11-16 18:15:46.680, or use the file as it was before a spreadsheet saved it"
 
 
-def holds_dates(table: Table, column: str) -> bool:
+def holds_dates(table: InputTable, column: str) -> bool:
     cells = table.frame[column]
     if cells.dtype != pl.String:
         return cells.dtype.is_temporal()
@@ -40,7 +40,7 @@ def holds_dates(table: Table, column: str) -> bool:
     return 2 * sum(bool(re.search(_LOOKS_LIKE_DATE, cell[:40])) for cell in opening) > len(opening)
 
 
-def date_microseconds(table: Table, column: str) -> NDArray[np.int64]:
+def date_microseconds(table: InputTable, column: str) -> NDArray[np.int64]:
     """Microseconds from the earliest of the column's dates."""
     cells = table.frame[column]
     if cells.dtype == pl.Time:
@@ -66,7 +66,7 @@ def _from_earliest(times: pl.Series) -> NDArray[np.int64]:
     return np.asarray(microseconds - microseconds.min())
 
 
-def _over_midnight(table: Table, column: str, clock: pl.Series) -> NDArray[np.int64]:
+def _over_midnight(table: InputTable, column: str, clock: pl.Series) -> NDArray[np.int64]:
     """Times of day have no date, so only the order of the rows can show where a new day starts."""
     table.refuse(column, clock.is_null(), "is not a time of day; write it as 18:15:46.680")
     steps = np.diff(clock.to_numpy())
@@ -84,7 +84,7 @@ def _over_midnight(table: Table, column: str, clock: pl.Series) -> NDArray[np.in
     return _from_earliest(clock)
 
 
-def _written_dates(table: Table, column: str) -> pl.Series:
+def _written_dates(table: InputTable, column: str) -> pl.Series:
     """Dates as other programs and locales write them; null where a cell is not one."""
     parts = table.frame[column].str.extract_groups(_DATE_AND_TIME).struct.unnest()
     clock = parts.select(_clock_microseconds()).to_series()
@@ -130,7 +130,7 @@ def unix_unit(times: NDArray[np.float64]) -> str | None:
 
 
 def unit_of(
-    table: Table,
+    table: InputTable,
     column: str,
     times: NDArray[np.float64],
     stated: str | None,
@@ -168,7 +168,7 @@ def unit_of(
     raise _unknown_unit(table, column, times)
 
 
-def _unknown_unit(table: Table, column: str, times: NDArray[np.float64]) -> InputError:
+def _unknown_unit(table: InputTable, column: str, times: NDArray[np.float64]) -> InputError:
     if _SERIAL_DAYS[0] < times.min() and times.max() < min(_SERIAL_DAYS[1], times.min() + _MOST_SERIAL_DAYS):
         return InputError(
             f"{table.path}, line {table.lines[0]}, column {column}: {times[0]:g} looks like a spreadsheet's "

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokenroof.base.errors import InputError, unknown_name
 from tokenroof.base.tables.headers import unused_columns
 from tokenroof.base.tables.reader import read_table
-from tokenroof.base.tables.table import Table
+from tokenroof.base.tables.table import InputTable
 from tokenroof.workloads import blocks, formats, times
 from tokenroof.workloads.requests import SPAN_LIMIT_S, TOKEN_LIMIT, Requests
 
@@ -47,7 +47,7 @@ def read_trace(path: Path, *, time_unit: str | None = None, block_tokens: int | 
     return Requests(arrival_s, inputs, outputs, cached, prefixes, size, skipped, tuple(warnings))
 
 
-def _tokens(table: Table, column: str, *, blank: int | None = None) -> NDArray[np.int64]:
+def _tokens(table: InputTable, column: str, *, blank: int | None = None) -> NDArray[np.int64]:
     numbers = table.numbers(column)
     if blank is not None:
         numbers = numbers.fill_null(blank)
@@ -58,7 +58,7 @@ def _tokens(table: Table, column: str, *, blank: int | None = None) -> NDArray[n
     return numbers.to_numpy().astype(np.int64)
 
 
-def _skipped_warning(table: Table, is_served: NDArray[np.bool_], skipped: int) -> str:
+def _skipped_warning(table: InputTable, is_served: NDArray[np.bool_], skipped: int) -> str:
     if skipped == len(is_served):
         raise InputError(f"every row of {table.path} has 0 input or 0 output tokens; add a served request.")
     return (
@@ -67,7 +67,7 @@ def _skipped_warning(table: Table, is_served: NDArray[np.bool_], skipped: int) -
     )
 
 
-def _cached_tokens(table: Table, inputs: NDArray[np.int64]) -> NDArray[np.int64] | None:
+def _cached_tokens(table: InputTable, inputs: NDArray[np.int64]) -> NDArray[np.int64] | None:
     if (column := formats.cached_column(table)) is None:
         return None
     cached = _tokens(table, column, blank=0)
@@ -77,7 +77,7 @@ def _cached_tokens(table: Table, inputs: NDArray[np.int64]) -> NDArray[np.int64]
 
 
 def _blocks(
-    table: Table, inputs: NDArray[np.int64], stated: int | None, warnings: list[str]
+    table: InputTable, inputs: NDArray[np.int64], stated: int | None, warnings: list[str]
 ) -> tuple[pl.Series | None, int]:
     """Each row's block ids, if the trace has any, and the tokens in a block."""
     ids = blocks.read_ids(table) if formats.IDS_COLUMN in table.frame.columns else None
@@ -98,7 +98,11 @@ def _blocks(
 
 
 def _arrivals(
-    table: Table, layout: formats.Format, stated: str | None, block_tokens: int | None, warnings: list[str]
+    table: InputTable,
+    layout: formats.Format,
+    stated: str | None,
+    block_tokens: int | None,
+    warnings: list[str],
 ) -> NDArray[np.float64] | None:
     """Seconds after the earliest row, to the microsecond, so that a trace is the same in every format."""
     if (column := formats.column_among(table, formats.TIME_COLUMNS)) is None:
@@ -147,7 +151,7 @@ def _clump_warnings(microseconds: NDArray[np.float64]) -> list[str]:
     return []
 
 
-def _unit_of_format(table: Table, layout: formats.Format, column: str) -> str | None:
+def _unit_of_format(table: InputTable, layout: formats.Format, column: str) -> str | None:
     is_seconds = column == layout.seconds_column or (column == "timestamp" and formats.is_bailian(table))
     return "s" if is_seconds else None
 

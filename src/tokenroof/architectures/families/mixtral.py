@@ -1,6 +1,6 @@
 """Mixtral, and other families whose `intermediate_size` is the width of an expert."""
 
-from tokenroof.architectures.attention_patterns import FULL, Reach
+from tokenroof.architectures.attention_patterns import FULL, AttentionPattern
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.parts.decoder import Blocks, decoder, each
@@ -65,7 +65,7 @@ def llama4(config: Config) -> Model:
         config,
         lambda index: rotary[index] if rotary else (index + 1) % config.count("no_rope_layer_interval") > 0,
     )
-    reaches = [Reach("chunked", chunk) if chunk and is_local else FULL for is_local in local]
+    reaches = [AttentionPattern("chunked", chunk) if chunk and is_local else FULL for is_local in local]
     return decoder(config, traits, ffns=each(_llama4_sparse_layers(config), ffn), reaches=reaches)
 
 
@@ -78,6 +78,6 @@ def _llama4_sparse_layers(config: Config) -> list[bool]:
     return [(index + 1) % step == 0 for index in range(config.layers)]
 
 
-def _all_sparse(config: Config, traits: Traits, reaches: list[Reach]) -> Model:
+def _all_sparse(config: Config, traits: Traits, reaches: list[AttentionPattern]) -> Model:
     mixture = routed_experts(config, traits, config.count("intermediate_size"))
     return decoder(config, traits, ffns=[mixture] * config.layers, reaches=reaches)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tokenroof.architectures.attention_patterns import Reach
+from tokenroof.architectures.attention_patterns import AttentionPattern
 from tokenroof.architectures.blocks import Block, Matrix
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.model import Model
@@ -56,11 +56,11 @@ def _qwen3_traits(config: Config) -> Traits:
     return Traits(qk_norm="shared by heads").biased(config.flag("attention_bias"))
 
 
-def _windows(config: Config, is_local: Callable[[int], bool]) -> list[Reach]:
+def _windows(config: Config, is_local: Callable[[int], bool]) -> list[AttentionPattern]:
     return sliding_reaches(config, is_local) if config.flag("use_sliding_window") else []
 
 
-def _upper_windows(config: Config) -> list[Reach]:
+def _upper_windows(config: Config) -> list[AttentionPattern]:
     return _windows(config, lambda index: index >= config.count("max_window_layers", least=0))
 
 

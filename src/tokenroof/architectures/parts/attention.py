@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tokenroof.architectures.attention_patterns import FULL, Reach
+from tokenroof.architectures.attention_patterns import FULL, AttentionPattern
 from tokenroof.architectures.blocks import Attention, Indexer, Latent, Matrix
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.parts.traits import Traits
@@ -31,7 +31,7 @@ def read_heads(config: Config, kv_heads: int | None = None) -> Heads:
 def grouped_attention(
     config: Config,
     traits: Traits,
-    reach: Reach = FULL,
+    reach: AttentionPattern = FULL,
     heads: Heads | None = None,
     *,
     keys_are_values: bool = False,
@@ -110,7 +110,7 @@ def latent_attention(config: Config) -> Attention:
 
 def top_k_attention(config: Config, has_indexer: bool) -> Attention:
     """Latent attention over the tokens that an indexer chose: its own, or an earlier layer's."""
-    block = replace(latent_attention(config), reach=Reach("topk", config.count("index_topk")))
+    block = replace(latent_attention(config), reach=AttentionPattern("topk", config.count("index_topk")))
     if not has_indexer:
         return block
     heads, head_dim = config.count("index_n_heads"), config.count("index_head_dim")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from tokenroof.architectures.attention_patterns import FULL, Reach
+from tokenroof.architectures.attention_patterns import FULL, AttentionPattern
 from tokenroof.architectures.blocks import Block, Embedding, Head, Matrix
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.model import Layer, Model
@@ -11,19 +11,19 @@ from tokenroof.architectures.parts.attention import grouped_attention
 from tokenroof.architectures.parts.feed_forward import dense_ffn
 from tokenroof.architectures.parts.traits import Traits
 
-Kind = TypeVar("Kind", bound=Hashable)
+LayerKind = TypeVar("LayerKind", bound=Hashable)
 Built = TypeVar("Built")
 Blocks = tuple[Block, ...]
 
 
-def each(kinds: Iterable[Kind], build: Callable[[Kind], Built]) -> list[Built]:
+def each(kinds: Iterable[LayerKind], build: Callable[[LayerKind], Built]) -> list[Built]:
     """What `build` gives for each layer's kind. Kinds that no layer has are never built."""
     listed = list(kinds)
     built = {kind: build(kind) for kind in dict.fromkeys(listed)}
     return [built[kind] for kind in listed]
 
 
-def attention_layers(config: Config, traits: Traits, reaches: Sequence[Reach] = ()) -> list[Block]:
+def attention_layers(config: Config, traits: Traits, reaches: Sequence[AttentionPattern] = ()) -> list[Block]:
     return each(reaches or [FULL] * config.layers, lambda reach: grouped_attention(config, traits, reach))
 
 
@@ -39,7 +39,7 @@ def decoder(
     mixers: Sequence[Block | None] = (),
     ffns: Sequence[Blocks] = (),
     *,
-    reaches: Sequence[Reach] = (),
+    reaches: Sequence[AttentionPattern] = (),
     table_width: int | None = None,
 ) -> Model:
     """Mixers default to grouped attention with the given reaches, and FFNs to dense ones."""

@@ -1,6 +1,6 @@
 """Dense FFNs and mixtures of experts."""
 
-from tokenroof.architectures.blocks import Block, Experts, FeedForward, Matrix, Router
+from tokenroof.architectures.blocks import Block, ExpertRouter, Experts, FeedForward, Matrix
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.parts.traits import Traits
 
@@ -33,7 +33,7 @@ def routed_experts(
     scores = Matrix(f"{traits.ffn}.{traits.router}", config.width, count, "router", "none")
     matrices = _matrices(traits, f"{traits.ffn}.experts.0", "expert", width or config.width, inner)
     return (
-        Router(
+        ExpertRouter(
             matrices=(scores, *router_matrices),
             vectors=traits.norm_parameters(config, traits.ffn_norms) + router_vectors,
         ),

@@ -12,8 +12,8 @@ from tokenroof.architectures.quantization.methods import BIT_WIDTH_KEYS
 from tokenroof.architectures.tensors.inventory import Module
 
 # A layer (None outside the layers), and a module's name or one of the names below.
-Place = tuple[int | None, str]
-VECTORS: Place = (None, "norms and biases")
+ModulePlace = tuple[int | None, str]
+VECTORS: ModulePlace = (None, "norms and biases")
 _OTHER_EXPERTS, _OTHERS = "other experts", "others"
 _EXPERTS = re.compile(r"(?<![^.])(experts(\.[0*])?|switch_mlp)(?![^.])")
 _ANY_WIDTH = (1, 16)
@@ -34,9 +34,9 @@ class Pair:
     stored: int = 0
 
 
-def pairs(model: Model, modules: list[Module], widths: tuple[int, int]) -> dict[Place, Pair]:
+def pairs(model: Model, modules: list[Module], widths: tuple[int, int]) -> dict[ModulePlace, Pair]:
     """By name where the names agree. Checkpoints fuse and rename matrices, so the rest pair up by layer."""
-    found: dict[Place, Pair] = defaultdict(Pair)
+    found: dict[ModulePlace, Pair] = defaultdict(Pair)
     stored = {(each.layer, _plain(each.name)) for each in modules if each.is_matrix}
     for layer, block, matrix in matrices(model):
         named = layer, _plain(matrix.name)

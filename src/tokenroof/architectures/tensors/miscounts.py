@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Mapping
 
 from tokenroof.architectures.quantization.modules import module_path
-from tokenroof.architectures.tensors.matches import VECTORS, Pair, Place
+from tokenroof.architectures.tensors.matches import VECTORS, ModulePlace, Pair
 
 TOLERANCE = 0.01
 _SHOWN = 4
 
 
-def miscount(pairs: Mapping[Place, Pair]) -> str | None:
+def miscount(pairs: Mapping[ModulePlace, Pair]) -> str | None:
     """The message for a count that is off by more than the tolerance."""
     counted, stored = (
         sum(each.counted for each in pairs.values()),

@@ -10,11 +10,11 @@ from tokenroof.architectures.quantization import formats
 from tokenroof.architectures.quantization.checkpoints import commonest_format, served_in_16_bits
 from tokenroof.architectures.quantization.layout import with_matrices
 from tokenroof.architectures.tensors.inventory import Inventory, Module
-from tokenroof.architectures.tensors.matches import Pair, Place, matrices, parameter_range
+from tokenroof.architectures.tensors.matches import ModulePlace, Pair, matrices, parameter_range
 from tokenroof.architectures.tensors.miscounts import TOLERANCE
 
 
-def with_stored_weights(model: Model, inventory: Inventory, pairs: Mapping[Place, Pair]) -> Model:
+def with_stored_weights(model: Model, inventory: Inventory, pairs: Mapping[ModulePlace, Pair]) -> Model:
     narrowed = _is_float32(inventory)
     stored: dict[tuple[int | None, Matrix], Matrix] = {}
     for (layer, _), pair in pairs.items():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from tokenroof.architectures.attention_patterns import Reach
+from tokenroof.architectures.attention_patterns import AttentionPattern
 from tokenroof.architectures.blocks import Attention
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.transforms.fast_weights import with_fast_weights
@@ -105,7 +105,7 @@ def _windowed(block: Attention, span: int) -> Attention:
     if not block.reach.grows and block.reach.span <= span:
         return block
     matrices = tuple(matrix for matrix in block.matrices if "indexer" not in matrix.name)
-    return replace(block, matrices=matrices, reach=Reach("sliding", span), indexer=None)
+    return replace(block, matrices=matrices, reach=AttentionPattern("sliding", span), indexer=None)
 
 
 def _selecting(block: Attention, span: int, share: float, block_tokens: int) -> Attention:
@@ -113,4 +113,4 @@ def _selecting(block: Attention, span: int, share: float, block_tokens: int) -> 
     if not block.reach.grows:
         return block
     share = 0.0 if block.indexer else share
-    return replace(block, reach=Reach("topk", span), search_share=share, search_block=block_tokens)
+    return replace(block, reach=AttentionPattern("topk", span), search_share=share, search_block=block_tokens)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tokenroof.architectures.blocks import Attention, Matrix, Router
+from tokenroof.architectures.blocks import Attention, ExpertRouter, Matrix
 from tokenroof.architectures.model import Layer, Model
 
 
@@ -14,5 +14,5 @@ def prediction_head(model: Model) -> Model:
     projection = Matrix(
         "eh_proj", 2 * model.width, model.width, "draft projection", "none", dtype=model.dtype
     )
-    layer = Layer((Router(matrices=(projection,)), *(attending or model.layers)[-1].blocks))
+    layer = Layer((ExpertRouter(matrices=(projection,)), *(attending or model.layers)[-1].blocks))
     return replace(model, layers=(layer,), borrows_ends=True, tower_parameters=0, image_prompt=None)

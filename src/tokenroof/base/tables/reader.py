@@ -16,7 +16,7 @@ from tokenroof.base.errors import InputError
 from tokenroof.base.files import read_bytes
 from tokenroof.base.tables.delimited import HEADER_SEARCH_LINES, find_header, read_rows
 from tokenroof.base.tables.headers import KnownColumns
-from tokenroof.base.tables.table import FORMULA, Table
+from tokenroof.base.tables.table import FORMULA, InputTable
 
 TABLE_LIMIT_BYTES = 500_000_000
 TABLE_LIMIT_ROWS = 20_000_000
@@ -31,7 +31,7 @@ def read_table(
     by_pattern: Callable[[str], str | None] | None = None,
     *,
     flatten: bool = False,
-) -> Table:
+) -> InputTable:
     """Read a table, told apart by its content. Known headers take the reader's spelling.
 
     `flatten` makes a column of each key of a nested object, named by its dotted path.
@@ -61,17 +61,17 @@ def read_table(
         raise InputError(f"{path} has column names but no rows; add at least one.")
     if not filled.all():
         frame, lines = frame.filter(filled), lines.filter(filled)
-    return Table(frame, lines, path, frozenset(known_columns), separator)
+    return InputTable(frame, lines, path, frozenset(known_columns), separator)
 
 
 def table_of(
     frame: pl.DataFrame, known_columns: Collection[str], by_pattern: Callable[[str], str | None] | None = None
-) -> Table:
+) -> InputTable:
     """A caller's frame, whose headers match as loosely as a file's."""
     path = Path("the frame")
     names = KnownColumns(known_columns, by_pattern).spelt(path, frame.columns)
     renamed = frame.rename(dict(zip(frame.columns, names, strict=True)))
-    return Table(renamed, pl.int_range(1, frame.height + 1, eager=True), path)
+    return InputTable(renamed, pl.int_range(1, frame.height + 1, eager=True), path)
 
 
 def _named(path: Path, frame: pl.DataFrame, known: KnownColumns, flatten: bool) -> pl.DataFrame:

@@ -23,7 +23,7 @@ FORMULA = r"'*\s*[=+\-@]"
 
 
 @dataclass(frozen=True)
-class Table:
+class InputTable:
     """Rows, and the line of the file that each starts on (in Parquet, its row number)."""
 
     frame: pl.DataFrame

@@ -6,7 +6,7 @@ from tokenroof.base.specs import Arguments, Parameter
 from tokenroof.base.units import parse_switch
 from tokenroof.devices.device import Device, Fabric
 from tokenroof.devices.schema import parse_domain_size, parse_latency, parse_portion, parse_topology
-from tokenroof.devices.technologies.technology import BANDWIDTH, Costs, Technology
+from tokenroof.devices.technologies.technology import BANDWIDTH, AddedCosts, Technology
 
 _LIMINAL = "LIMINAL, arXiv 2507.14397, quoted second-hand"
 _OF_BOTH_LEVELS = ("in_network", "sram_landing", "timeout", "overlap")
@@ -42,6 +42,6 @@ LOW_LATENCY_FABRIC = Technology(
         "timeout": Parameter(parse_latency, None),
         "overlap": Parameter(parse_portion, "70%"),
     },
-    lambda _device, _fabric: Costs(usd=1500, power=30, kgco2e=5),
+    lambda _device, _fabric: AddedCosts(usd=1500, power=30, kgco2e=5),
     _low_latency,
 )

@@ -14,7 +14,7 @@ from tokenroof.devices.technologies.technology import (
     RATE,
     SIZE,
     WATTS,
-    Costs,
+    AddedCosts,
     Technology,
     tier_named,
     with_tier,
@@ -23,7 +23,7 @@ from tokenroof.devices.technologies.technology import (
 # Assumed, like every price and footprint here.
 _JOULES_PER_FLOP = 0.7e-12
 _LOGIC_KGCO2E_A_GB = 0.1
-_STACKING_COSTS = {"base-die": Costs(3000, 0, 10), "custom": Costs(8000, 0, 25)}
+_STACKING_COSTS = {"base-die": AddedCosts(3000, 0, 10), "custom": AddedCosts(8000, 0, 25)}
 _STACKING_GAINS = {"base-die": 1.0, "custom": 3.0}
 
 
@@ -58,11 +58,11 @@ def _near_memory(device: Device, logic: Arguments) -> Device:
 def _logic_in_memory(gain: str, shard: str, flops_per_byte: str, usd_a_gb: float) -> Technology:
     """The published gain is in bandwidth for each watt, so by default the memory keeps its power."""
 
-    def costs(device: Device, logic: Arguments) -> Costs:
+    def costs(device: Device, logic: Arguments) -> AddedCosts:
         # The logic is priced by the memory that it serves, and flash is far denser than DRAM.
         gigabytes = min(tier_named(device, logic["tier"]).capacity, device.main_memory.capacity) / 1e9
         watts = _own_compute(device, logic) * _JOULES_PER_FLOP
-        return Costs(usd_a_gb * gigabytes, watts, _LOGIC_KGCO2E_A_GB * gigabytes)
+        return AddedCosts(usd_a_gb * gigabytes, watts, _LOGIC_KGCO2E_A_GB * gigabytes)
 
     parameters = {
         "bandwidth_gain": Parameter(MULTIPLE, gain, PATTERSON),
@@ -115,7 +115,7 @@ STACKED_3D = Technology(
 
 SYSTOLIC = Technology(
     {"size": Parameter(parse_array_side, "128", "Fleetwood 2025, quoted second-hand")},
-    lambda _device, _array: Costs(0, 0, 0),
+    lambda _device, _array: AddedCosts(0, 0, 0),
     lambda device, array: (
         device
         if array["size"] == (device.systolic_array or 1)

@@ -15,7 +15,7 @@ from tokenroof.devices.technologies.technology import (
     PATTERSON,
     RATE,
     SIZE,
-    Costs,
+    AddedCosts,
     Technology,
     with_tier,
 )
@@ -29,9 +29,9 @@ _HBM, _HBF, _SRAM, _DDR, _SSD = (15, 0.8), (2, 0.05), (5000, 30), (5, 0.15), (0.
 _HBF_WATTS_A_STACK, _DDR_WATTS_A_MODULE, _WATTS_A_DRIVE, _SRAM_WATTS_A_GB = 80, 12, 50, 150
 
 
-def _costs(capacity: float, per_gigabyte: tuple[float, float], watts: float) -> Costs:
+def _costs(capacity: float, per_gigabyte: tuple[float, float], watts: float) -> AddedCosts:
     usd, kilograms = per_gigabyte
-    return Costs(usd * capacity / 1e9, watts, kilograms * capacity / 1e9)
+    return AddedCosts(usd * capacity / 1e9, watts, kilograms * capacity / 1e9)
 
 
 def _holds(text: str) -> tuple[str, ...] | None:
@@ -74,10 +74,10 @@ def _replaced_share(device: Device, flash: Arguments) -> float:
     return float(flash["replace"] / main.stacks)
 
 
-def _hbf_costs(device: Device, flash: Arguments) -> Costs:
+def _hbf_costs(device: Device, flash: Arguments) -> AddedCosts:
     added = _costs(flash["stacks"] * flash["capacity"], _HBF, flash["stacks"] * _HBF_WATTS_A_STACK)
     saved = _costs(_replaced_share(device, flash) * device.main_memory.capacity, _HBM, 0.0)
-    return Costs(*(more - less for more, less in zip(added, saved, strict=True)))
+    return AddedCosts(*(more - less for more, less in zip(added, saved, strict=True)))
 
 
 def _hbf(device: Device, flash: Arguments) -> Device:

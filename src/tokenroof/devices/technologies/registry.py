@@ -10,7 +10,7 @@ from tokenroof.devices.device import Device
 from tokenroof.devices.layers import override_layer
 from tokenroof.devices.prices import rent_markup
 from tokenroof.devices.technologies import fabrics, logic, memories
-from tokenroof.devices.technologies.technology import Costs, Technology, tier_named, with_tier
+from tokenroof.devices.technologies.technology import AddedCosts, Technology, tier_named, with_tier
 
 # Applied in this order, however they are given: tiers are added before logic is put beside them.
 TECHNOLOGIES: Mapping[str, Technology] = {
@@ -90,11 +90,11 @@ def _applied(device: Device, spec: str) -> Device:
     technology = TECHNOLOGIES[name]
     settings, given = (read(spec, technology.parameters) for read in (arguments_of, stated))
     costs = technology.costs(device, settings)._replace(
-        **{key: given[key] for key in Costs._fields & given.keys()}
+        **{key: given[key] for key in AddedCosts._fields & given.keys()}
     )
     changed = technology.transform(device, settings | costs._asdict())
     if changed is device:
-        costs = Costs(*(given.get(key, 0.0) for key in Costs._fields))
+        costs = AddedCosts(*(given.get(key, 0.0) for key in AddedCosts._fields))
         if not any(costs):
             return device
 
@@ -104,7 +104,7 @@ def _applied(device: Device, spec: str) -> Device:
         raise InputError("the stacks that it replaces are priced above the whole device; give usd=0, say.")
     defaults = {key: each for key, each in technology.own_parameters.items() if key not in given}
     sources = {f"{name}.{key}": each.source for key, each in defaults.items() if each.source}
-    figures = (f"{name}.{key}" for key in technology.parameters if key in Costs._fields or settings[key])
+    figures = (f"{name}.{key}" for key in technology.parameters if key in AddedCosts._fields or settings[key])
     return replace(
         changed,
         technologies=(*device.technologies, spec),
@@ -122,7 +122,7 @@ def _applied(device: Device, spec: str) -> Device:
     )
 
 
-def _assumption(name: str, costs: Costs, given: Mapping[str, object]) -> list[str]:
+def _assumption(name: str, costs: AddedCosts, given: Mapping[str, object]) -> list[str]:
     texts = {
         "usd": f"${costs.usd:,.0f}",
         "power": f"{costs.power:.0f} W",

@@ -19,7 +19,7 @@ WATTS = partial(parse_quantity, kind="watts", allow_zero=True)
 MULTIPLE = partial(parse_between, least=1, most=1000)
 
 
-class Costs(NamedTuple):
+class AddedCosts(NamedTuple):
     """Added to each device."""
 
     usd: float
@@ -37,7 +37,7 @@ COST_PARAMETERS = {
 @dataclass(frozen=True)
 class Technology:
     own_parameters: Mapping[str, Parameter]
-    costs: Callable[[Device, Arguments], Costs]  # for those that the user does not state
+    costs: Callable[[Device, Arguments], AddedCosts]  # for those that the user does not state
     transform: Callable[[Device, Arguments], Device]  # returns the same object if it changes nothing
     idle_share: float = 1.0  # of its power, which is drawn at all times; reads draw the rest
 

@@ -2,7 +2,7 @@
 
 import math
 
-from tokenroof.calibration.calibration import Calibration, Point
+from tokenroof.calibration.calibration import Calibration, MeasuredPoint
 from tokenroof.report import calibrations as words
 from tokenroof.report.numbers import counted, number
 from tokenroof.report.scores import scored
@@ -32,7 +32,7 @@ def view(result: Calibration) -> View:
     return View(words.headline(result), figures, sections, result.warnings)
 
 
-def _chart(metric: str, points: list[Point]) -> Chart:
+def _chart(metric: str, points: list[MeasuredPoint]) -> Chart:
     shown = points[:: math.ceil(2 * len(points) / MOST_MARKERS)]
     measured = [point.measured for point in shown]
     hovers = [

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from tokenroof.base.errors import InputError
 from tokenroof.serving.core.replica import IDLE, Replica
-from tokenroof.serving.core.request import Job
-from tokenroof.serving.core.request_log import Journal
-from tokenroof.serving.core.routers import Request, Router
+from tokenroof.serving.core.request import Request
+from tokenroof.serving.core.request_log import RequestLog
+from tokenroof.serving.core.routers import RoutedRequest, Router
 
 # A replica's next event is one integer, its time and then the replica's number.
 _NUMBER_BITS = 16
@@ -19,7 +19,7 @@ _NEVER = 1 << 126
 _ROUTED = -1
 
 # Each job with the tick at which it is sent; in a closed loop, that is left to the cluster.
-Arrivals = Iterator[tuple[int, Job]]
+Arrivals = Iterator[tuple[int, Request]]
 
 
 class Transfer(NamedTuple):
@@ -32,7 +32,7 @@ class Transfer(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class ClusterLayout:
     """Replicas by number. Requests enter at `entry`, and those that it hands over go on to `decode`."""
 
     replicas: Sequence[Replica]
@@ -45,16 +45,18 @@ class Layout:
 
 
 class Cluster:
-    def __init__(self, layout: Layout, router: Router, journal: Journal) -> None:
+    def __init__(self, layout: ClusterLayout, router: Router, journal: RequestLog) -> None:
         self.layout, self.router, self.journal = layout, router, journal
         self.loads = [0] * len(layout.replicas)
         self.prompt_tokens = [0] * len(layout.replicas)  # sent to each prefill replica and not yet prefilled
         self.link_free = [0] * len(layout.replicas)
         self.events: list[int] = []
-        self.in_transit: list[tuple[int, int, int, Job]] = []  # when it lands, a serial, where, and the job
+        self.in_transit: list[
+            tuple[int, int, int, Request]
+        ] = []  # when it lands, a serial, where, and the job
         self.serials = count()
-        self.leaving: list[Job] = []
-        self.unsent: Iterator[Job] = iter(())  # of a closed loop
+        self.leaving: list[Request] = []
+        self.unsent: Iterator[Request] = iter(())  # of a closed loop
 
     def run(self, arrivals: Arrivals, clients: int | None) -> None:
         """`clients` makes a closed loop."""
@@ -138,14 +140,14 @@ class Cluster:
                 self._send(following, now)
         leaving.clear()
 
-    def _send(self, job: Job, now: int) -> None:
+    def _send(self, job: Request, now: int) -> None:
         self.journal.arrived[job.index] = now
         heappush(self.in_transit, (now + self.layout.request_ticks, next(self.serials), _ROUTED, job))
 
-    def _route(self, job: Job) -> int:
+    def _route(self, job: Request) -> int:
         layout, loads, number = self.layout, self.loads, 0
         if len(loads) > 1:
-            request = Request(job.input_tokens, job.last_context - job.input_tokens + 1, job.prefix)
+            request = RoutedRequest(job.input_tokens, job.last_context - job.input_tokens + 1, job.prefix)
             number = self.router(request, loads[: len(layout.entry)])
             if number not in layout.entry:
                 raise InputError(
@@ -161,7 +163,7 @@ class Cluster:
         loads[number] += 1
         return number
 
-    def _submit(self, job: Job, number: int, now: int) -> None:
+    def _submit(self, job: Request, number: int, now: int) -> None:
         self.journal.replica[job.index] = number
         replica = self.layout.replicas[number]
         end = replica.end
@@ -169,7 +171,7 @@ class Cluster:
         if replica.end != end:
             heappush(self.events, replica.end << _NUMBER_BITS | number)
 
-    def _hand_over(self, job: Job, source: int, now: int) -> None:
+    def _hand_over(self, job: Request, source: int, now: int) -> None:
         layout, loads = self.layout, self.loads
         if (transfer := layout.transfer) is None:
             loads[layout.decode[source]] += 1
@@ -185,7 +187,7 @@ class Cluster:
         loads[number] += 1
         heappush(self.in_transit, (sent + transfer.setup_ticks, next(self.serials), number, job))
 
-    def _advance_beside_peer(self, number: int, now: int, leaving: list[Job]) -> None:
+    def _advance_beside_peer(self, number: int, now: int, leaving: list[Request]) -> None:
         """Two replicas on one store must each see what the other has taken and freed."""
         layout = self.layout
         replica = layout.replicas[number]

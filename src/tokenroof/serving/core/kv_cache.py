@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenroof.serving.core.request import Job
+from tokenroof.serving.core.request import Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Match(NamedTuple):
     found: int  # those, and the spilled ones after them
 
 
-class KvStore:
+class KvCache:
     """Idle blocks count as free, so they need evicting only when someone looks at them: see `trim`."""
 
     __slots__ = ("blocks", "capacity", "freed", "idle", "spilled", "used", "users")
@@ -58,7 +58,7 @@ class KvStore:
             counts.append(count)
         return Match(*counts)
 
-    def share(self, job: Job, count: int) -> None:
+    def share(self, job: Request, count: int) -> None:
         """Turn the job's own copies of its blocks, up to this many, into shared ones."""
         users, duplicates = self.users, 0
         for block in job.prefix[job.shared_blocks : count]:
@@ -72,7 +72,7 @@ class KvStore:
             job.shared_blocks += 1
         self.used -= duplicates * self.blocks.shared_bytes
 
-    def release(self, job: Job) -> None:
+    def release(self, job: Request) -> None:
         if self.idle:
             self.trim()
         self.used -= job.held
@@ -81,7 +81,7 @@ class KvStore:
         if job.shared_blocks:
             self._unshare(job)
 
-    def _unshare(self, job: Job) -> None:
+    def _unshare(self, job: Request) -> None:
         users, idle, still_used = self.users, self.idle, 0
         # The tail goes first, so that it is evicted first.
         for block in reversed(job.prefix[: job.shared_blocks]):

@@ -6,10 +6,10 @@ from functools import partial
 from math import isqrt
 
 from tokenroof.cost.step_table import StepTable
-from tokenroof.serving.core.kv_cache import KvStore
-from tokenroof.serving.core.request import Job
-from tokenroof.serving.core.request_log import Journal, pack_segment
-from tokenroof.serving.core.running_batch import Batch, Policy
+from tokenroof.serving.core.kv_cache import KvCache
+from tokenroof.serving.core.request import Request
+from tokenroof.serving.core.request_log import RequestLog, pack_segment
+from tokenroof.serving.core.running_batch import Policy, RunningBatch
 from tokenroof.serving.core.step_timer import Timer
 
 IDLE = -1
@@ -23,10 +23,12 @@ class Replica:
     """
 
     def __init__(
-        self, table: StepTable, policy: Policy, stores: Sequence[KvStore], lanes: int, journal: Journal
+        self, table: StepTable, policy: Policy, stores: Sequence[KvCache], lanes: int, journal: RequestLog
     ) -> None:
         """Each DP-attention rank has a store, which its batches in all pipeline lanes share."""
-        by_lane = [[Batch(policy, table.contexts, store, journal) for store in stores] for _ in range(lanes)]
+        by_lane = [
+            [RunningBatch(policy, table.contexts, store, journal) for store in stores] for _ in range(lanes)
+        ]
         self.batches = [batch for lane in by_lane for batch in lane]
         self.stores = stores
         self.timer = Timer(table, by_lane)
@@ -44,14 +46,14 @@ class Replica:
         """Those that are waiting or being prefilled."""
         return sum(len(batch.waiting) + batch.chunks for batch in self.batches)
 
-    def take_preempted(self) -> list[Job]:
+    def take_preempted(self) -> list[Request]:
         """The youngest first."""
         jobs = [job for batch in self.batches for job in batch.preempted]
         for batch in self.batches:
             batch.preempted.clear()
         return jobs
 
-    def submit(self, job: Job, now: int) -> None:
+    def submit(self, job: Request, now: int) -> None:
         batch = min(self.batches, key=lambda each: len(each.waiting) + len(each.decoding) + each.chunks)
         batch.waiting.append(job)
         if len(batch.waiting) == 1 or self.end == IDLE:  # behind a blocked job it changes nothing
@@ -79,7 +81,7 @@ class Replica:
                 batch.store.used += batch.growth(self.steps - 1) - (self.grown and batch.growth(self.grown))
             self.grown = self.steps - 1
 
-    def advance(self, horizon: int, leaving: list[Job]) -> None:
+    def advance(self, horizon: int, leaving: list[Request]) -> None:
         """End the segment and start the next. It may go on through those that end by `horizon`.
 
         Jobs that are done here are added to `leaving`.
@@ -136,5 +138,5 @@ class Replica:
         )
 
 
-def _overflows(batches: Sequence[Batch], store: KvStore, repeats: int) -> bool:
+def _overflows(batches: Sequence[RunningBatch], store: KvCache, repeats: int) -> bool:
     return store.used + sum(batch.growth(repeats) for batch in batches) > store.capacity

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 
-class Job:
+class Request:
     __slots__ = (
         "base_load", "computed", "emitted", "held", "index", "input_tokens", "known_cached", "last_context",
         "last_token_at", "load_slope", "offset", "page_bytes", "prefix", "remnant_mark",

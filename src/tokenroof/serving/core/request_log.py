@@ -12,7 +12,7 @@ SEGMENT_FIELDS = (
 pack_segment = Struct(f"{len(SEGMENT_FIELDS)}d").pack
 
 
-class Journal:
+class RequestLog:
     """By request."""
 
     __slots__ = (

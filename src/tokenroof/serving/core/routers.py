@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 
-class Request(NamedTuple):
+class RoutedRequest(NamedTuple):
     """What a router may know of a request."""
 
     input_tokens: int
@@ -15,7 +15,7 @@ class Request(NamedTuple):
 
 
 # `loads` counts the requests that each replica has been given and has not finished.
-Router = Callable[[Request, Sequence[int]], int]
+Router = Callable[[RoutedRequest, Sequence[int]], int]
 
 # A replica is followed for its cache only while it is within this many requests, and this factor, of the
 # least loaded. Otherwise a system prompt that all requests share would send them all to one.
@@ -47,7 +47,7 @@ def prefix_affinity(cache_blocks: int) -> Router:
         for _ in range(len(blocks) - cache_blocks):
             sent_to[blocks.popitem(last=False)[0]] ^= bit
 
-    def route(request: Request, loads: Sequence[int]) -> int:
+    def route(request: RoutedRequest, loads: Sequence[int]) -> int:
         most = min(loads) * _AFFINITY_FACTOR + _AFFINITY_SLACK
         best = sum(1 << replica for replica, load in enumerate(loads) if load <= most)
         for block in request.prefix:

@@ -11,9 +11,9 @@ from heapq import heappop, heappush
 from math import floor
 
 from tokenroof.cost.step_table import ContextTable
-from tokenroof.serving.core.kv_cache import KvStore
-from tokenroof.serving.core.request import Job
-from tokenroof.serving.core.request_log import Journal
+from tokenroof.serving.core.kv_cache import KvCache
+from tokenroof.serving.core.request import Request
+from tokenroof.serving.core.request_log import RequestLog
 
 # An event is one integer, which a heap orders faster than a tuple: its step, and then its job's ticket.
 TICKET_BITS = 30
@@ -30,14 +30,14 @@ class Policy:
     shares_store: bool = False  # with the replica that runs the other phase
 
 
-class Batch:
-    def __init__(self, policy: Policy, contexts: ContextTable, store: KvStore, journal: Journal) -> None:
+class RunningBatch:
+    def __init__(self, policy: Policy, contexts: ContextTable, store: KvCache, journal: RequestLog) -> None:
         self.policy, self.contexts, self.store, self.journal = policy, contexts, store, journal
-        self.waiting: deque[Job] = deque()
-        self.preempted: list[Job] = []  # if they are recomputed elsewhere
-        self.decoding: dict[int, Job] = {}  # by ticket, in order of admission
+        self.waiting: deque[Request] = deque()
+        self.preempted: list[Request] = []  # if they are recomputed elsewhere
+        self.decoding: dict[int, Request] = {}  # by ticket, in order of admission
         # A chunk that leaves a prompt unfinished uses up the budget, so there is at most one such.
-        self.partial: Job | None = None
+        self.partial: Request | None = None
         self.tickets = 0
         self.step = 0
         self.events: list[int] = []
@@ -49,8 +49,8 @@ class Batch:
 
         # The step that `schedule` has planned, beyond its decodes.
         self.prefill_tokens = self.chunks = self.prefill_load = self.fetch_ticks = 0
-        self.emitting: list[Job] = []  # whose prefill it ends
-        self.resumed: list[Job] = []  # decodes that it takes over from another replica
+        self.emitting: list[Request] = []  # whose prefill it ends
+        self.resumed: list[Request] = []  # decodes that it takes over from another replica
 
     def schedule(self, now: int) -> bool:
         """Plan the next step and take its memory. True if it is pure decode, and so may be repeated."""
@@ -92,7 +92,7 @@ class Batch:
         phase = (self.step + 1) % self.page_tokens
         return turns * self.page_bytes + sum(self.page_phases[phase : phase + rest])
 
-    def finish(self, steps: int, now: int, leaving: list[Job]) -> None:
+    def finish(self, steps: int, now: int, leaving: list[Request]) -> None:
         """Account for the planned step and its repeats. Jobs that are done here are added to `leaving`."""
         self.step = step = self.step + steps
         events, journal = self.events, self.journal
@@ -177,7 +177,7 @@ class Batch:
                 store.share(job, match.on_device)
             self._prefill(job, self._take_chunk(job, budget))
 
-    def _readmit(self, job: Job, now: int) -> None:
+    def _readmit(self, job: Request, now: int) -> None:
         if job.emitted:
             self._note_wait(job, now)
         if self.policy.caches_prefixes:
@@ -185,7 +185,7 @@ class Batch:
             kept = min(job.remnant_tokens, bisect_right(self.contexts.cache_bytes, left) - 1)
             job.computed = max(job.computed, kept - kept % self.page_tokens)
 
-    def _take_chunk(self, job: Job, budget: int) -> int:
+    def _take_chunk(self, job: Request, budget: int) -> int:
         """Advance the job by a chunk and take its pages. Returns where the chunk starts."""
         start, target = job.computed, job.input_tokens + job.emitted
         job.computed = end = target if target - start <= budget else start + budget
@@ -195,7 +195,7 @@ class Batch:
             job.held = held
         return start
 
-    def _prefill(self, job: Job, start: int) -> None:
+    def _prefill(self, job: Request, start: int) -> None:
         contexts, end = self.contexts, job.computed
         self.prefill_tokens += end - start
         self.chunks += 1
@@ -209,19 +209,19 @@ class Batch:
             self.store.trim()
             self.store.share(job, job.input_tokens // self.store.blocks.tokens)
 
-    def _leave_after_prefill(self, job: Job, now: int) -> None:
+    def _leave_after_prefill(self, job: Request, now: int) -> None:
         if job.computed == job.last_context:
             self.journal.done[job.index] = now
         job.last_token_at = now
         if job.computed == job.last_context or not self.policy.shares_store:
             self.store.release(job)
 
-    def _resume(self, job: Job, now: int) -> None:
+    def _resume(self, job: Request, now: int) -> None:
         self._note_wait(job, now)
         self.resumed.append(job)
         self._start_line(job, job.computed + 1)
 
-    def _note_wait(self, job: Job, now: int) -> None:
+    def _note_wait(self, job: Request, now: int) -> None:
         waited = self.journal.waited
         waited[job.index] = max(waited[job.index], now - job.last_token_at)
 
@@ -249,7 +249,7 @@ class Batch:
             else:
                 self.waiting.appendleft(job)
 
-    def _start_line(self, job: Job, context: int, ticket: int = 0) -> None:
+    def _start_line(self, job: Request, context: int, ticket: int = 0) -> None:
         """From the coming step, which brings the job to this context, up to its end or the next edge."""
         contexts, step, page = self.contexts, self.step, self.page_tokens
         if not ticket:
@@ -270,7 +270,7 @@ class Batch:
         last = job.last_context if job.last_context < edge else edge
         heappush(self.events, last - offset << TICKET_BITS | ticket)
 
-    def _stop_line(self, job: Job, context: int) -> None:
+    def _stop_line(self, job: Request, context: int) -> None:
         self.base_load -= job.base_load
         self.load_slope -= job.load_slope
         if not self.policy.reserves_output:

@@ -6,17 +6,17 @@ It does what `Replica` does, in one loop with no calls on the common path. That 
 from collections.abc import Sequence
 
 from tokenroof.cost.step_table import StepTable
-from tokenroof.serving.core.kv_cache import KvStore
+from tokenroof.serving.core.kv_cache import KvCache
 from tokenroof.serving.core.replica import IDLE, Replica
-from tokenroof.serving.core.request import Job
-from tokenroof.serving.core.request_log import Journal, pack_segment
+from tokenroof.serving.core.request import Request
+from tokenroof.serving.core.request_log import RequestLog, pack_segment
 from tokenroof.serving.core.running_batch import TICKET_BITS, TICKET_MASK, Policy
 from tokenroof.serving.core.step_timer import prefill_ticks
 
 
-class SoloReplica(Replica):
+class SingleBatchReplica(Replica):
     def __init__(
-        self, table: StepTable, policy: Policy, stores: Sequence[KvStore], lanes: int, journal: Journal
+        self, table: StepTable, policy: Policy, stores: Sequence[KvCache], lanes: int, journal: RequestLog
     ) -> None:
         super().__init__(table, policy, stores, lanes, journal)
         (self.batch,) = self.batches
@@ -25,13 +25,13 @@ class SoloReplica(Replica):
         self.parts = (self.batch, stores[0], self.batch.decoding, self.batch.events, self.batch.page_phases)
         self.ticks = (table.lone, table.pure_decode, table.host, table.streaming, table.launching)
 
-    def submit(self, job: Job, now: int) -> None:
+    def submit(self, job: Request, now: int) -> None:
         waiting = self.batch.waiting
         waiting.append(job)
         if len(waiting) == 1 or self.end == IDLE:
             self.interrupt(now)
 
-    def advance(self, horizon: int, leaving: list[Job]) -> None:
+    def advance(self, horizon: int, leaving: list[Request]) -> None:
         batch, store, decoding, events, phases = self.parts
         lone, pure_decode, host, streaming, launching = self.ticks
         page, capacity, segments = batch.page_tokens, store.capacity, self.segments

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from math import floor
 
 from tokenroof.cost.step_table import DeviceTicks, StepTable
-from tokenroof.serving.core.running_batch import Batch
+from tokenroof.serving.core.running_batch import RunningBatch
 
 
 class Timer:
     """For batches that step together: DP-attention ranks within a lane, and lanes that fill a pipeline."""
 
-    def __init__(self, table: StepTable, lanes: Sequence[Sequence[Batch]]) -> None:
+    def __init__(self, table: StepTable, lanes: Sequence[Sequence[RunningBatch]]) -> None:
         self.table, self.lanes = table, lanes
 
     def ticks(self, later: int = 0) -> int:
@@ -41,7 +41,7 @@ class Timer:
         return first, rise, steps
 
 
-def _on_devices(ticks: DeviceTicks, ranks: Sequence[Batch], later: int) -> int:
+def _on_devices(ticks: DeviceTicks, ranks: Sequence[RunningBatch], later: int) -> int:
     """All ranks wait for the slowest one's own work, and then share the experts."""
     decodes = prefill_tokens = 0
     for batch in ranks:
@@ -51,14 +51,14 @@ def _on_devices(ticks: DeviceTicks, ranks: Sequence[Batch], later: int) -> int:
     return slowest + ticks.pooled(decodes, prefill_tokens)
 
 
-def _rank_ticks(ticks: DeviceTicks, batch: Batch, later: int) -> int:
+def _rank_ticks(ticks: DeviceTicks, batch: RunningBatch, later: int) -> int:
     decodes, load = len(batch.decoding), batch.base_load + batch.load_slope * (batch.step + later)
     if batch.chunks:
         return prefill_ticks(ticks, batch, decodes, load)
     return ticks.own_decode(decodes) + ticks.per_load * load
 
 
-def prefill_ticks(ticks: DeviceTicks, batch: Batch, decodes: int, load: int) -> int:
+def prefill_ticks(ticks: DeviceTicks, batch: RunningBatch, decodes: int, load: int) -> int:
     """A rank's own work in a step that prefills, beside these decodes and their load."""
     emitting = len(batch.emitting)
     return (
