@@ -7,7 +7,7 @@ simulator only the table of ticks, the limits, and the sizes of a prefix block.
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tokenroof.serving.core.routers import RoutedRequest
+from tokenroof.workloads.routers import RoutedRequest
 
 
 @dataclass(eq=False)

@@ -13,10 +13,10 @@ from tokenroof.serving.core.cluster import Cluster
 from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request import Request
 from tokenroof.serving.core.request_log import SEGMENT_FIELDS, RequestLog
-from tokenroof.serving.core.routers import ROUTERS
 from tokenroof.serving.pools import pools_of
 from tokenroof.serving.run import layout_of
 from tokenroof.workloads.requests import Requests
+from tokenroof.workloads.routers import ROUTERS
 
 LONGEST_PROMPT, LONGEST_OUTPUT, LARGEST_BUDGET = 160, 120, 256
 ENGINES = ("vllm", "sglang", "trtllm", "llama.cpp", "ideal")

@@ -7,7 +7,7 @@ import pytest
 from serving.naive_cluster import serve
 from serving.random_cases import MODELS, Case, check_conservation, play, pools_for, random_case
 
-from tokenroof.serving.core.routers import ROUTERS
+from tokenroof.workloads.routers import ROUTERS
 
 SEEDS = range(80)
 

@@ -6,7 +6,7 @@ import pytest
 from serving.simulations import LLAMA_8B_KV_BYTES, simulated, write_trace
 
 from tokenroof.base.errors import InputError
-from tokenroof.serving.core.routers import ROUTERS, RoutedRequest
+from tokenroof.workloads.routers import ROUTERS, RoutedRequest
 
 CLUSTERS = [{}, {"replicas": 2}, {"concurrency": 2}, {"prefill_replicas": 1}, {"prefill_share": 0.5}]
 SHARING = {"input_tokens": 2200, "output_tokens": 50, "prefix_tokens": 2048, "prefixes": 24, "rate": 5}

@@ -6,8 +6,8 @@ from itertools import accumulate
 
 from tokenroof.base.errors import InputError
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.serving.core.routers import ROUTERS, RoutedRequest, Router
 from tokenroof.serving.pools import EnginePool
+from tokenroof.workloads.routers import ROUTERS, RoutedRequest, Router
 
 
 def router_of(scenario: Scenario, pools: Sequence[EnginePool], block_tokens: int) -> Router:

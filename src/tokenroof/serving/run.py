@@ -13,11 +13,11 @@ from tokenroof.serving.core.cluster import Arrivals, Cluster, ClusterLayout, Tra
 from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request import Request
 from tokenroof.serving.core.request_log import RequestLog
-from tokenroof.serving.core.routers import Router
 from tokenroof.serving.core.single_batch_replica import SingleBatchReplica
 from tokenroof.serving.meter import Meter
 from tokenroof.serving.pools import EnginePool
 from tokenroof.workloads.requests import Requests
+from tokenroof.workloads.routers import Router
 
 # Splitwise (Patel et al. 2024) leaves about 5 ms of a transfer exposed at 400 Gb/s and 8 ms at 200.
 _TRANSFER_SETUP_S = 2e-3

@@ -8,7 +8,6 @@ from tokenroof.deploy.library import Library
 from tokenroof.deploy.summary import replica_settings, tier_uses
 from tokenroof.deploy.warnings import carbon_note, price_note
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.serving.core.routers import Router
 from tokenroof.serving.fleets import router_of
 from tokenroof.serving.overload import verdict_of
 from tokenroof.serving.pools import pools_of
@@ -20,6 +19,7 @@ from tokenroof.serving.statistics import Distribution, distribution, weighted_di
 from tokenroof.serving.steady_runs import steady_run
 from tokenroof.serving.traffic import requests_of, runs_until_steady
 from tokenroof.serving.windows import Window, whole_run
+from tokenroof.workloads.routers import Router
 
 
 def simulate(

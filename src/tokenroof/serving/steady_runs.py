@@ -8,7 +8,6 @@ import numpy as np
 
 from tokenroof.deploy.library import Library
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.serving.core.routers import Router
 from tokenroof.serving.fleets import router_of, scaled_down
 from tokenroof.serving.overload import Verdict, verdict_of
 from tokenroof.serving.pools import pools_of
@@ -17,6 +16,7 @@ from tokenroof.serving.run import Run, run
 from tokenroof.serving.traffic import requests_of, shape_of, share_of_traffic
 from tokenroof.serving.windows import Window, steady_window
 from tokenroof.workloads.requests import SPAN_LIMIT_S
+from tokenroof.workloads.routers import Router
 
 MOST_STEADY_REQUESTS = 1_000_000
 # Chance moves a rate or a price by about 1% over this many requests. Bursts need more, by their variance.

@@ -19,9 +19,9 @@ from tokenroof.scenario.parsers import (
     count,
 )
 from tokenroof.workloads.presets import PRESETS
+from tokenroof.workloads.routers import ROUTERS
 
 OBJECTIVES = ("cost", "devices", "energy", "carbon", "traffic")
-ROUTER_NAMES = ("least-load", "round-robin", "prefix-affinity")
 
 
 class TrafficOptions(Options):
@@ -59,9 +59,7 @@ class ClusterOptions(Options):
     replicas: Annotated[int, count(1, MOST_REPLICAS)] = option(
         1, "Copies of the deployment. With prefill replicas, these only decode."
     )
-    router: Annotated[str, choice("router", ROUTER_NAMES)] = option(
-        "least-load", ", ".join(ROUTER_NAMES) + "."
-    )
+    router: Annotated[str, choice("router", ROUTERS)] = option("least-load", ", ".join(ROUTERS) + ".")
     prefix_caching: Annotated[bool, SWITCH] = option(True, "Keep prompts' blocks for later requests.")
     spill_to: Text = option(None, "A memory tier that holds evicted prefixes, and nothing else.")
     prefill_replicas: Annotated[int, count(0, MOST_REPLICAS)] = option(

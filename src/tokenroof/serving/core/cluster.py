@@ -10,7 +10,7 @@ from tokenroof.base.errors import InputError
 from tokenroof.serving.core.replica import IDLE, Replica
 from tokenroof.serving.core.request import Request
 from tokenroof.serving.core.request_log import RequestLog
-from tokenroof.serving.core.routers import RoutedRequest, Router
+from tokenroof.workloads.routers import RoutedRequest, Router
 
 # A replica's next event is one integer, its time and then the replica's number.
 _NUMBER_BITS = 16
