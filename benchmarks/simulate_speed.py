@@ -78,19 +78,19 @@ def peer_replay(peer_bin: Path, azure: Path, scratch: str) -> Command:
 def loop_rates(azure: Path) -> list[float]:
     """Requests a CPU second of the event loop alone, with the trace read and the step costs tabulated."""
     # Imported after the other measurements, since a child's peak RSS starts from its parent's.
+    from tokenroof.deploy.fleet_options import fleet_of
     from tokenroof.deploy.library import Library
+    from tokenroof.deploy.workload import workload_of
     from tokenroof.scenario.scenario import build_scenario
-    from tokenroof.serving.fleets import router_of
-    from tokenroof.serving.pools import pools_of
+    from tokenroof.serving.engine_pools import start_engines
     from tokenroof.serving.run import run
-    from tokenroof.serving.traffic import requests_of
 
     scenario = build_scenario(DEPLOYMENT | SCHEDULER | {"trace": str(azure)})
-    requests = requests_of(scenario)
-    pools, rates = pools_of(scenario, requests, Library()), []
+    requests = workload_of(scenario).requests()
+    fleet, rates = start_engines(fleet_of(scenario, requests, Library()), requests, None), []
     for _ in range(LOOP_RUNS):
         start = time.process_time()
-        run(pools, requests, router_of(scenario, pools, requests.block_tokens), None)
+        run(fleet, requests, None)
         rates.append(len(requests) / (time.process_time() - start))
     return rates
 

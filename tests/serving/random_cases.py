@@ -6,14 +6,14 @@ from functools import cache
 from itertools import product
 
 import numpy as np
+from serving.simulations import started_pools
+from tokenroof.serving.core.routers import ROUTERS
 
-from tokenroof.deploy.library import Library
 from tokenroof.scenario.scenario import build_scenario
 from tokenroof.serving.core.cluster import Cluster
 from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request import Request
 from tokenroof.serving.core.request_log import SEGMENT_FIELDS, RequestLog
-from tokenroof.serving.pools import pools_of
 from tokenroof.serving.run import layout_of
 from tokenroof.workloads.requests import Requests
 from tokenroof.workloads.routers import ROUTERS
@@ -45,7 +45,6 @@ SPLITS = {
     "semi-PD": {"prefill_share": 0.4},
 }
 HOST_TIER = {"hardware.memory.host.capacity": "1 GB", "hardware.memory.host.bandwidth": "2 GB/s"}
-LIBRARY = Library()
 # A run that takes more turns than this is going round in circles.
 MOST_ADVANCES = 100_000
 
@@ -56,7 +55,7 @@ def pools_for(model, engine, sharding, split="none"):
     options = {"model": name, "hardware": "h200-sxm", "engine": engine, "spill_to": "host"} | dict(*more)
     options |= {"set": changes | HOST_TIER, "max_num_batched_tokens": LARGEST_BUDGET}
     longest = Requests(None, np.array([LONGEST_PROMPT]), np.array([LONGEST_OUTPUT]))
-    return pools_of(build_scenario(options | SHARDINGS[sharding] | SPLITS[split]), longest, LIBRARY)
+    return started_pools(build_scenario(options | SHARDINGS[sharding] | SPLITS[split]), longest)
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def random_case(seed, model, split="none", shardings=tuple(SHARDINGS)):
             replicas=replicas if split == "semi-PD" or pool.role in ("both", "decode") else pool.replicas,
             capacity=sizes[140] * tokens // 140,
             policy=replace(pool.policy, **limits, caches_prefixes=caching and pool.policy.caches_prefixes),
-            spill=replace(pool.spill, capacity=spilled_blocks * block_bytes) if spilled_blocks else None,
+            offload=replace(pool.offload, capacity=spilled_blocks * block_bytes) if spilled_blocks else None,
         )
 
     pools = [tightened(pool) for pool in pools]

@@ -1,7 +1,9 @@
 """The one way in which these tests start a simulation."""
 
+from tokenroof.deploy.fleet_options import fleet_of
 from tokenroof.deploy.library import Library
 from tokenroof.scenario.scenario import build_scenario
+from tokenroof.serving.engine_pools import start_engines
 from tokenroof.serving.simulator import simulate
 
 LIBRARY = Library()
@@ -11,6 +13,10 @@ LLAMA_8B_KV_BYTES = 131_072
 
 def simulated(model="llama-3.1-8b", hardware="h100-sxm", *, route=None, **options):
     return simulate(build_scenario({"model": model, "hardware": hardware} | options), LIBRARY, route)
+
+
+def started_pools(scenario, requests):
+    return start_engines(fleet_of(scenario, requests, LIBRARY), requests, scenario.concurrency).pools
 
 
 def write_trace(folder, rows):

@@ -6,14 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from serving.naive_cluster import Sequence, step_ticks
-from serving.simulations import LIBRARY, LLAMA_8B_KV_BYTES
+from serving.simulations import LLAMA_8B_KV_BYTES, started_pools
 
 from tokenroof.cost.footprint import reaches
 from tokenroof.cost.read_costs import readings
 from tokenroof.cost.step import Attended, Step
 from tokenroof.cost.step_cost import price_step
 from tokenroof.scenario.scenario import build_scenario
-from tokenroof.serving.pools import pools_of
 from tokenroof.workloads.requests import Requests
 
 LONGEST = 3000
@@ -21,7 +20,7 @@ LONGEST = 3000
 
 def pool_of(model, hardware="h200-sxm", **options):
     scenario = build_scenario({"model": model, "hardware": hardware, "concurrency": 1} | options)
-    return pools_of(scenario, Requests(None, np.array([LONGEST]), np.array([1])), LIBRARY)[0]
+    return started_pools(scenario, Requests(None, np.array([LONGEST]), np.array([1])))[0]
 
 
 def keys_seen(reach, position):

@@ -13,7 +13,7 @@ from tokenroof import api
 from tokenroof.deploy.library import Library
 from tokenroof.scenario.scenario import build_scenario
 from tokenroof.steady import points, sweep
-from tokenroof.steady.estimator import Points, answer
+from tokenroof.steady.estimator import Points, evaluate_rows
 from tokenroof.steady.points import crossed
 from tokenroof.steady.sweep_results import ResultColumns
 
@@ -101,11 +101,11 @@ def test_a_worker_needs_none_of_the_user_s_files(tmp_path, monkeypatch):
     assert all(height % 2 == 0 for height in heights)  # both rows of a deployment, though they lie apart
 
 
-def test_each_row_gets_its_own_cautions_however_many_there_are():
+def test_each_row_gets_its_own_row_warnings_however_many_there_are():
     scenario = build_scenario({"model": LLAMA_8B, "hardware": "h100-sxm", "tp": 1})
-    (answered,) = answer(scenario, Points.of(scenario).take(np.zeros(50, dtype=np.intp)), Library())
+    (answered,) = evaluate_rows(scenario, Points.of(scenario).take(np.zeros(50, dtype=np.intp)), Library())
     holds = np.random.default_rng(0).random((70, 50)) < 0.3
     results = ResultColumns(50, [])
-    results.record(replace(answered, warnings=("all",), cautions={f"c{n}": holds[n] for n in range(70)}))
+    results.record(replace(answered, warnings=("all",), row_warnings={f"c{n}": holds[n] for n in range(70)}))
     found = next(column for column in results.columns() if column.name == "warnings").to_list()
     assert found == [["all", *(f"c{n}" for n in range(70) if holds[n, row])] for row in range(50)]

@@ -118,9 +118,9 @@ def measurements_of(table: PointTable, scenario: Scenario, library: Library) -> 
             labels["error"][rows] = outcome.reason
             continue
         median = np.isin(stat[rows], _MEDIANS)
-        case = Case(rows, outcome.memory, outcome.mode, outcome.lengths, outcome.concurrency, median)
+        case = Case(rows, outcome.pool.memory, outcome.mode, outcome.lengths, outcome.concurrency, median)
         cases.append(case)
-        figures, deployment = outcome.figures, case.deployment
+        figures, deployment = outcome.metrics, case.deployment
         for metric, values in case.as_measured(figures).items():
             if metric in METRICS:
                 predicted[metric][rows] = values

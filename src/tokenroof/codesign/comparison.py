@@ -88,8 +88,8 @@ def _before(scenario: Scenario, after: _Side, library: Library) -> tuple[_Side |
         return None, [f"There is no answer before the change: {error}"]
     if side.estimate.fits:
         return side, []
-    mend = "" if scenario.optimize else " --optimize with no --tp gives each side its own sharding."
-    return None, [f"Before the change it {side.point.misfit}{mend}"]
+    fix = "" if scenario.optimize else " --optimize with no --tp gives each side its own sharding."
+    return None, [f"Before the change it {side.point.why_infeasible}{fix}"]
 
 
 def _why_no_break_even(scenario: Scenario, before: _Side | None, after: _Side) -> str:

@@ -66,7 +66,7 @@ def design_space(
             designs.append(Design(name=name, options=shown, error=str(error)))
         if advance:
             advance(place + 1, len(drafts))
-    # A fault that every design has is that of the options. The change may mend one of the first.
+    # A fault that every design has is that of the options. The change may fix one of the first.
     if faults and faults.keys() >= set(range(1, len(drafts))):
         raise faults[len(drafts) - 1]
     axes = _axes(scenario, designs)
@@ -104,7 +104,7 @@ def _design(name: str, shown: dict[str, str], design: Scenario, base: Scenario, 
         design = at_its_best(design, library)
     point = point_of(design, library)
     if not point.figures:
-        return Design(name=name, options=shown, error=point.misfit)
+        return Design(name=name, options=shown, error=point.why_infeasible)
     shares = budget_shares(design, point.memory.deployment, point.figures["usd_per_hour"])
     replicas = int(replicas_within(shares)) if shares else None
     figures: dict[str, Any] = {figure: point.known(figure) for figure in _FIGURES}

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cache
 
 from tokenroof.codesign.points import Point, point_of
-from tokenroof.codesign.resources import LATENCIES, figures_of, rescaling, resources_of
+from tokenroof.codesign.resources import LATENCIES, figures_of, rescaled, resources_of
 from tokenroof.codesign.result import Need
 from tokenroof.codesign.targets import Target, require_known, targets_of
-from tokenroof.deploy.candidates import pinned
 from tokenroof.deploy.deployments import deployment_of
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.pools import pinned
 from tokenroof.scenario.scenario import Scenario
 
 # A search moves in notches of 0.14%, up to 1,024 times either way. A higher notch is a better device.
@@ -46,7 +46,11 @@ def _factor(resource: str, notch: int) -> float:
 
 
 def _probe(scenario: Scenario, resource: str, library: Library) -> Probe:
-    return cache(lambda notch: point_of(scenario, rescaling(library, resource, _factor(resource, notch))))
+    return cache(
+        lambda notch: point_of(
+            scenario, library, rescaled(library.device(scenario), resource, _factor(resource, notch))
+        )
+    )
 
 
 def _need(target: Target, resource: str, probe: Probe) -> Need:

@@ -1,6 +1,5 @@
 """The sharding and the batch at which one side of a comparison does best."""
 
-from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
@@ -15,10 +14,11 @@ from tokenroof.codesign.targets import (
     targets_of,
     waiting_share,
 )
+from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.library import Library
-from tokenroof.planning.replica_configs import ReplicaConfig, replica_configs
+from tokenroof.planning.candidates import candidate_pools
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Evaluation, Points, answer
+from tokenroof.steady.estimator import Evaluation, Points, evaluate
 
 # Every batch up to about 80, and then steps of 1.3%.
 _BATCHES = np.unique(np.rint(np.geomspace(1, 65536, 880)))
@@ -30,38 +30,29 @@ Rank = tuple[float, ...]  # the least is the best
 def at_its_best(scenario: Scenario, library: Library) -> Scenario:
     """The best within the targets and the budget, or else the nearest to them. Given options stay."""
     point_of(scenario, library)  # which refuses what `estimate` would
-    ranked = [
-        each
-        for shape in replica_configs(scenario, library, scenario.longest_context)
-        for each in _ranked(scenario, shape, library)
-    ]
-    return min(ranked, key=lambda each: each[0])[1] if ranked else scenario
+    candidates = candidate_pools(scenario, library, scenario.longest_context)
+    if not (ranked := [(*_best_batch(scenario, pool), pool) for pool in candidates]):
+        return scenario
+    _, batch, pool = min(ranked, key=lambda each: each[0])
+    return scenario.updated({**pool.options, "concurrency": batch})
 
 
-def _ranked(scenario: Scenario, shape: ReplicaConfig, library: Library) -> Iterator[tuple[Rank, Scenario]]:
-    """The shape at its best batch."""
-    scenario = scenario.updated(shape.options)
-    batches = _batches(scenario, shape)
-    points = Points.of(scenario).take(np.zeros(len(batches), dtype=np.intp))._replace(concurrency=batches)
-    for outcome in answer(scenario, points, library):
-        if isinstance(outcome, Evaluation):
-            keys = np.broadcast_arrays(*_keys(scenario, outcome))
-            best = np.lexsort(keys[::-1])[0]
-            batch = int(outcome.concurrency[best])
-            yield tuple(key[best] for key in keys), scenario.updated({"concurrency": batch})
-
-
-def _batches(scenario: Scenario, shape: ReplicaConfig) -> Values:
-    """Those whose caches fit whole, so that none counts on preemption being free."""
-    if scenario.concurrency:
-        return np.array([float(scenario.concurrency)])
-    most = shape.memory.sequences(scenario.input_tokens + scenario.output_tokens)
-    return np.unique(np.minimum(_BATCHES, max(most, 1.0)))
+def _best_batch(scenario: Scenario, pool: Pool) -> tuple[Rank, int]:
+    """Of the batches whose caches fit whole, so that none counts on preemption being free."""
+    most = pool.memory.sequences(scenario.input_tokens + scenario.output_tokens)
+    batches = np.unique(np.minimum(_BATCHES, max(most, 1.0)))
+    points = Points.of(scenario).at(
+        np.array([float(scenario.concurrency)]) if scenario.concurrency else batches
+    )
+    outcome = evaluate(pool, scenario.mode, points)
+    keys = np.broadcast_arrays(*_keys(scenario, outcome))
+    best = np.lexsort(keys[::-1])[0]
+    return tuple(key[best] for key in keys), int(outcome.concurrency[best])
 
 
 def _keys(scenario: Scenario, outcome: Evaluation) -> list[Values]:
     """What to minimise, in order: passing the budget, queueing, missing a target, and then the objective."""
-    figures, deployment = outcome.figures, outcome.memory.deployment
+    figures, deployment = outcome.metrics, outcome.pool.deployment
     devices, hardware = deployment.sharding.devices, deployment.device.name
     shares = budget_shares(scenario, deployment, figures["usd_per_hour"])
     misses = []

@@ -8,8 +8,9 @@ from tokenroof.base.arrays import known
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.cost.parallelism import Sharding
 from tokenroof.deploy.library import Library
+from tokenroof.devices.device import Device
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Infeasible, answer_one
+from tokenroof.steady.estimator import Infeasible, evaluate_scenario
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Point:
     held_context: float = 0.0
     kv_limited: bool = False
     bottleneck: str | None = None
-    misfit: str | None = None  # why it does not fit
+    why_infeasible: str | None = None  # why it does not fit
 
     @property
     def sharding(self) -> Sharding:
@@ -30,10 +31,11 @@ class Point:
         return known(self.figures.get(figure, math.nan))
 
 
-def point_of(scenario: Scenario, library: Library) -> Point:
-    outcome, memory = answer_one(scenario, library)
+def point_of(scenario: Scenario, library: Library, device: Device | None = None) -> Point:
+    outcome, pool = evaluate_scenario(scenario, library, device)
+    memory = pool.memory
     if isinstance(outcome, Infeasible):
-        return Point(memory, {}, misfit=outcome.reason)
+        return Point(memory, {}, why_infeasible=outcome.reason)
     figures, bottleneck = outcome.only_row()
     return Point(
         memory,

@@ -1,12 +1,10 @@
 """The resources of a device that questions turn up and down."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from tokenroof.deploy.library import Library
 from tokenroof.devices.device import Device
 from tokenroof.devices.scaled_copies import scaled
-from tokenroof.scenario.scenario import Scenario
 
 LATENCIES = ("link_latency", "read_latency")  # of which less is better
 
@@ -26,22 +24,11 @@ def resources_of(device: Device) -> list[str]:
     return ["compute", "bandwidth", "capacity", "link_bandwidth", "link_latency", *["read_latency"] * waits]
 
 
-@dataclass
-class _Rescaling(Library):
-    resource: str = field(kw_only=True)
-    factor: float = field(kw_only=True)
-
-    def device(self, scenario: Scenario) -> Device:
-        device = super().device(scenario)
-        if self.resource != "read_latency":
-            return scaled(device, **{self.resource: self.factor})
-        tiers = (replace(tier, latency=tier.latency * self.factor) for tier in device.tiers)
-        return replace(device, tiers=tuple(tiers))
-
-
-def rescaling(library: Library, resource: str, factor: float) -> Library:
-    """One whose devices have this many times the resource, technologies included, at the same price."""
-    return _Rescaling(**vars(library), resource=resource, factor=factor)
+def rescaled(device: Device, resource: str, factor: float) -> Device:
+    """With this many times the resource, technologies included, at the same price."""
+    if resource != "read_latency":
+        return scaled(device, **{resource: factor})
+    return replace(device, tiers=tuple(replace(tier, latency=tier.latency * factor) for tier in device.tiers))
 
 
 def figures_of(device: Device, resource: str) -> dict[str, str]:

@@ -4,10 +4,10 @@ import math
 
 from tokenroof.base.arrays import known
 from tokenroof.codesign.points import Point, point_of
-from tokenroof.codesign.resources import rescaling, resources_of
+from tokenroof.codesign.resources import rescaled, resources_of
 from tokenroof.codesign.result import Sensitivity
-from tokenroof.deploy.candidates import pinned
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.pools import pinned
 from tokenroof.scenario.scenario import Scenario
 
 _STEP = 1.01
@@ -31,7 +31,7 @@ def sensitivities(scenario: Scenario, point: Point, library: Library) -> dict[st
 
 def _sensitivity(scenario: Scenario, point: Point, resource: str, library: Library) -> Sensitivity:
     def at(factor: float) -> Point:
-        return point_of(scenario, rescaling(library, resource, factor))
+        return point_of(scenario, library, rescaled(library.device(scenario), resource, factor))
 
     if resource != "capacity":
         step, low, high = _STEP**2, at(1 / _STEP), at(_STEP)

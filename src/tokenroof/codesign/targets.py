@@ -88,9 +88,9 @@ def missed_options(scenario: Scenario, point: Point) -> tuple[str, ...]:
 
 def require_known(values: Values, option: str, hardware: str) -> None:
     if np.isnan(values).any():
-        lacking, mend = (
+        lacking, fix = (
             ("TDP", "--set hardware.tdp='400 W'")
             if option == "max_kw"
             else ("price", "--usd-per-device-hour")
         )
-        raise InputError(f"{spelt(option)} needs the {lacking} of {hardware}; give {mend}, or drop it.")
+        raise InputError(f"{spelt(option)} needs the {lacking} of {hardware}; give {fix}, or drop it.")

@@ -34,9 +34,6 @@ class Site:
         """Idle hours are charged to the busy ones."""
         return busy_seconds / (3600 * self.utilization)
 
-    def mean_watts(self, serving_watts: Values, idle_watts: Values) -> Values:
-        return idle_watts + self.utilization * (serving_watts - idle_watts)
-
     def usd_per_hour(self, board_watts: Values) -> Values:
         if self.rental_usd_per_hour is not None:
             return self.rental_usd_per_hour

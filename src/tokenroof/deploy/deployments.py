@@ -22,9 +22,9 @@ from tokenroof.scenario.scenario import Scenario
 from tokenroof.workloads.presets import PRESETS
 
 
-def deployment_of(scenario: Scenario, library: Library) -> Deployment:
-    """The scenario as stated, on one device a stage where it leaves tp open."""
-    model, device = library.model(scenario), library.device(scenario)
+def deployment_of(scenario: Scenario, library: Library, device: Device | None = None) -> Deployment:
+    """As stated, and with tp 1 if tp is left open. `device` takes the place of the scenario's hardware."""
+    model, device = library.model(scenario), device or library.device(scenario)
     engine = engine_at(scenario.engine, scenario.engine_version)
     decoding = decoding_of(scenario, model, partial(library.draft, scenario))
     if isinstance(decoding, Diffusion):  # whose masks take up the whole output from the start
@@ -69,6 +69,11 @@ def keeps_prefix_apart(scenario: Scenario, device: Device) -> bool:
     has_prefixes = scenario.trace or scenario.prefix_tokens or preset.get("prefix_tokens")
     wanted = scenario.attention == "cascade" or holds_corpus(device)
     return wanted and scenario.prefix_caching and (scenario.cascades_prefix or not has_prefixes)
+
+
+def with_cached_tokens(scenario: Scenario, tokens: int) -> Scenario:
+    """For a row of a sweep, where the deployment depends on them."""
+    return scenario.model_copy(update={"cached_tokens": tokens})
 
 
 def _prefix_apart(scenario: Scenario, device: Device, engine: Engine) -> int:

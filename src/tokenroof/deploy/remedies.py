@@ -9,9 +9,9 @@ from typing import Any
 from tokenroof.base.errors import InputError
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.cost.parallelism import possible_tp
-from tokenroof.deploy.candidates import RAISED_UTILIZATIONS, Candidate, candidates, first_where
-from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.pools import RAISED_UTILIZATIONS, first_where, pool_choices
 from tokenroof.devices.catalog import catalog_names
 from tokenroof.scenario.scenario import Scenario
 
@@ -45,6 +45,11 @@ def remedies(scenario: Scenario, memory: MemoryBudget, library: Library) -> list
             if found := [replace(each, also={option: value}) for each in seconds if each.option != option]:
                 return found
     return []
+
+
+def remedies_for_one_request(scenario: Scenario, memory: MemoryBudget, library: Library) -> list[Remedy]:
+    """For an estimate, in which the requests that do not fit wait in a queue."""
+    return remedies(scenario.model_copy(update={"concurrency": None}), memory, library)
 
 
 def _single_changes(scenario: Scenario, memory: MemoryBudget, library: Library) -> list[Remedy]:
@@ -89,7 +94,7 @@ def _other_hardware(scenario: Scenario, family: str | None, library: Library) ->
     for name in catalog_names():
         with suppress(InputError):
             chosen, fits = first_fitting(scenario.model_copy(update={"hardware": name}), library)
-            device, sharding = chosen.memory.deployment.device, chosen.memory.deployment.sharding
+            device, sharding = chosen.deployment.device, chosen.deployment.sharding
             if fits:
                 ranks[name] = device.family != family, sharding.devices, device.main_memory.capacity
     return sorted(ranks, key=ranks.__getitem__)
@@ -102,9 +107,9 @@ def _longest_context(scenario: Scenario, memory: MemoryBudget) -> int:
     )
 
 
-def first_fitting(scenario: Scenario, library: Library) -> tuple[Candidate, bool]:
-    """The first candidate that holds every user at once."""
-    options = candidates(scenario, deployment_of(scenario, library), may_raise_utilization=False)
+def first_fitting(scenario: Scenario, library: Library) -> tuple[Pool, bool]:
+    """The first pool that holds every user at once."""
+    options = pool_choices(scenario, library, may_raise_utilization=False)
     return first_where(
         options, lambda memory: memory.sequences(scenario.longest_context) >= (scenario.concurrency or 1)
     )

@@ -1,7 +1,8 @@
 """What an answer takes for granted, in words."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -27,7 +28,46 @@ def past_context(model: Model) -> str:
     return f"The context is past the {model.max_context or 0:,} tokens that the model's config allows."
 
 
-def speed_warnings(scenario: Scenario, deployment: Deployment, library: Library) -> Iterator[str]:
+@dataclass(frozen=True, kw_only=True)
+class Assumptions:
+    """What the figures of a pool take for granted. None of it depends on the sharding or the batch limits."""
+
+    speed: tuple[str, ...]
+    price: tuple[str, ...]
+    price_basis: str
+    price_note: str
+    carbon_note: str
+    unmeasured: frozenset[str]  # of the kinds in `cost.intervals.NOVELTIES`
+    errors: Mapping[str, Mapping[str, float]]  # of "speed" and "ttft", from cross-validation
+
+    def speed_warnings(self, deployment: Deployment) -> Iterator[str]:
+        yield from self.speed
+        if deployment.engine.name != "ideal" and _is_unmeasured_sharding(deployment):
+            yield "Collectives across nodes and context parallelism are not measured; their cost is assumed."
+
+    def interval_factors(self, deployment: Deployment) -> dict[str, float]:
+        """What a figure is divided and multiplied by for its prediction interval. A roofline has none."""
+        if deployment.engine.name == "ideal":
+            return dict.fromkeys(self.errors, math.nan)
+        unmeasured, structure = set(self.unmeasured), structure_of(deployment)
+        if _is_unmeasured_sharding(deployment) and "family" not in unmeasured:
+            unmeasured.add("device")
+        return {name: math.exp(half_width(each, structure, unmeasured)) for name, each in self.errors.items()}
+
+
+def assumptions_of(scenario: Scenario, deployment: Deployment, site: Site, library: Library) -> Assumptions:
+    return Assumptions(
+        speed=tuple(_speed_warnings(scenario, deployment, library)),
+        price=tuple(_price_warnings(scenario, deployment, site)),
+        price_basis=scenario.price_basis,
+        price_note=_price_note(scenario, deployment, site),
+        carbon_note=_carbon_note(scenario, site),
+        unmeasured=_unmeasured(scenario, deployment, library),
+        errors=library.fitted.bands,
+    )
+
+
+def _speed_warnings(scenario: Scenario, deployment: Deployment, library: Library) -> Iterator[str]:
     model, device, engine = deployment.model, deployment.device, deployment.engine
     yield from (*model.warnings, *device.warnings, *engine.warnings)
     yield from decoding_warnings(scenario, model, deployment.decoding)
@@ -42,8 +82,6 @@ def speed_warnings(scenario: Scenario, deployment: Deployment, library: Library)
         yield f"{device.name} has no {arithmetic} rate; those weights are multiplied at its bf16 rate."
     if "hardware.tdp" in scenario.set and device.catalog_name:
         yield "A changed TDP rescales power but not speed; --power-cap-w limits the same chip."
-    if engine.name != "ideal" and _is_unmeasured_sharding(deployment):
-        yield "Collectives across nodes and context parallelism have no measurements; their cost is assumed."
     if any(fabric and fabric.timeout is not None for fabric in (device.scale_up, device.scale_out)):
         yield "A collective that times out goes on without its stragglers; quality is not modelled."
     if engine.name == "ideal" or library.machine(scenario):
@@ -66,23 +104,15 @@ def round_warnings(deployment: Deployment, requests: Requests) -> Iterator[str]:
         yield "A diffusion step is priced for the mean request, and for others in proportion to context."
 
 
-def interval_factors(scenario: Scenario, deployment: Deployment, library: Library) -> dict[str, float]:
-    """What "speed" and "ttft" are divided and multiplied by for their intervals. A roofline has none."""
-    if deployment.engine.name == "ideal":
-        return dict.fromkeys(library.fitted.bands, math.nan)
-    unseen = set(novelties(names_of(deployment), library.fitted.measured))
+def _unmeasured(scenario: Scenario, deployment: Deployment, library: Library) -> frozenset[str]:
+    unseen = frozenset(novelties(names_of(deployment), library.fitted.measured))
     if library.machine(scenario) and not deployment.device.modified:
         unseen -= {"device", "family"}
-    if _is_unmeasured_sharding(deployment) and "family" not in unseen:
-        unseen.add("device")
     if deployment.model.attention or deployment.decoding != PLAIN:
         unseen = unseen - {"model"} | {"architecture"}
     if deployment.device.technologies:
         unseen = unseen - {"device"} | {"family"}
-    structure = structure_of(deployment)
-    return {
-        name: math.exp(half_width(band, structure, unseen)) for name, band in library.fitted.bands.items()
-    }
+    return unseen
 
 
 def _is_unmeasured_sharding(deployment: Deployment) -> bool:
@@ -94,7 +124,7 @@ def arithmetics(model: Model) -> frozenset[str]:
     return frozenset(matrix.dtype.arithmetic for block in model.blocks() for matrix in block.matrices)
 
 
-def price_warnings(scenario: Scenario, deployment: Deployment, site: Site) -> Iterator[str]:
+def _price_warnings(scenario: Scenario, deployment: Deployment, site: Site) -> Iterator[str]:
     device, added_usd = deployment.device, added_to_price(scenario, deployment.device)
     if device.added_usd != added_usd:
         yield "Your price is taken to include the technologies, so their own price is not added to it."
@@ -115,7 +145,7 @@ def price_warnings(scenario: Scenario, deployment: Deployment, site: Site) -> It
         yield f"{device.name} has no known TDP, so power, energy and carbon are unknown; --set hardware.tdp."
 
 
-def price_note(scenario: Scenario, deployment: Deployment, site: Site) -> str:
+def _price_note(scenario: Scenario, deployment: Deployment, site: Site) -> str:
     if scenario.price_basis == OWNED:
         basis = f"owned for {site.lifetime_years:g} years, electricity at ${site.usd_per_kwh:g}/kWh"
     elif scenario.usd_per_device_hour or _states_own_price(deployment, scenario.price_basis):
@@ -128,7 +158,7 @@ def price_note(scenario: Scenario, deployment: Deployment, site: Site) -> str:
     return f"{basis}; {site.utilization * 100:.3g}% utilization"
 
 
-def carbon_note(scenario: Scenario, site: Site) -> str:
+def _carbon_note(scenario: Scenario, site: Site) -> str:
     grid = "your" if scenario.gco2e_per_kwh is not None else scenario.region
     scope = f"{site.host_watts:g} W of host a device" if site.host_watts else "devices only"
     life = f"{site.lifetime_years:g}-year life"

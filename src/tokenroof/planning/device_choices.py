@@ -8,24 +8,25 @@ from typing import NamedTuple, TypeVar
 from tokenroof.base.errors import InputError
 from tokenroof.cost.parallelism import check_sharding
 from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.library import Library
 from tokenroof.deploy.sites import site_of
 from tokenroof.devices.catalog import catalog_names
+from tokenroof.planning.candidates import Candidate, candidate_pools
 from tokenroof.planning.goal import Goal
-from tokenroof.planning.replica_configs import ReplicaConfig, replica_configs
 from tokenroof.scenario.parsers import listed
 from tokenroof.scenario.scenario import Scenario
 
 Amount = TypeVar("Amount")
 
 
-class Offer(NamedTuple):
-    question: Goal  # with what the devices decide about its objective
-    shapes: list[ReplicaConfig]
+class DeviceChoices(NamedTuple):
+    goal: Goal  # with what the devices decide about its objective
+    candidates: list[Candidate]
     warnings: list[str]
 
 
-def offer_of(question: Goal) -> Offer:
-    scenario, library, warnings = question.scenario, question.library, []
+def device_choices(goal: Goal, scenario: Scenario, library: Library) -> DeviceChoices:
+    warnings = []
     specs = [spec for spec in listed(scenario.hardware) if spec] or catalog_names()
     if len(specs) > 1 and (scenario.usd_per_device_hour or scenario.purchase_usd or scenario.kv_tokens):
         raise InputError(
@@ -33,9 +34,9 @@ def offer_of(question: Goal) -> Offer:
         )
     if scenario.hardware is None and scenario.overrides("hardware"):
         raise InputError("--set hardware... needs the devices that it changes; name them with --hardware.")
-    scenarios = _by_name(question, specs)
+    scenarios = _by_name(scenario, library, specs)
     prices, available = (
-        _by_device(question, entries, scenarios.keys()) for entries in (scenario.price, scenario.available)
+        _by_device(library, entries, scenarios.keys()) for entries in (scenario.price, scenario.available)
     )
 
     scenarios = {
@@ -46,13 +47,13 @@ def offer_of(question: Goal) -> Offer:
     unpriced = [
         name for name, site in sites.items() if math.isnan(site.usd_per_hour(devices[name].tdp or math.nan))
     ]
-    objective = question.objective
+    objective = goal.objective
     if objective == "cost" and len(unpriced) == len(devices) and not scenario.max_usd_per_hour:
         objective = "devices"
         warnings.append(
             "No device has a price, so the objective is the fewest devices; give --price DEVICE=USD."
         )
-    only_counts_bound = question.load is None and not (
+    only_counts_bound = goal.load is None and not (
         scenario.max_devices or scenario.max_usd_per_hour or scenario.max_kw
     )
     lacking = {
@@ -82,38 +83,38 @@ def offer_of(question: Goal) -> Offer:
         warnings.append(
             "Some devices' embodied footprints are unknown, so plans are ranked by operational carbon."
         )
-    question = replace(question, objective=objective, counts_embodied=embodied)
-    shapes = [
-        shape
+    goal = replace(goal, objective=objective, counts_embodied=embodied)
+    candidates = [
+        pool
         for name, each in scenarios.items()
-        for shape in replica_configs(each, library, question.longest_context, available.get(name, math.inf))
+        for pool in candidate_pools(each, library, goal.longest_context, available.get(name, math.inf))
     ]
-    if not shapes and scenario.tp:
+    if not candidates and scenario.tp:
         first = next(iter(scenarios.values())).model_copy(update={"weight_dtype": None, "kv_dtype": None})
         deployment = deployment_of(first, library)
         check_sharding(deployment.model, deployment.device, deployment.sharding)
-    return Offer(question, shapes, warnings)
+    return DeviceChoices(goal, candidates, warnings)
 
 
-def _by_name(question: Goal, specs: Sequence[str]) -> dict[str, Scenario]:
+def _by_name(scenario: Scenario, library: Library, specs: Sequence[str]) -> dict[str, Scenario]:
     scenarios: dict[str, Scenario] = {}
     for spec in specs:
-        own = question.scenario.updated({"hardware": spec})
-        device = question.library.device(own)
+        own = scenario.updated({"hardware": spec})
+        device = library.device(own)
         first = scenarios.setdefault(device.name, own)
-        if question.library.device(first) != device:
+        if library.device(first) != device:
             raise InputError(
                 f"{first.hardware} and {spec} are both named {device.name}; give one file another `name`."
             )
     return scenarios
 
 
-def _by_device(question: Goal, entries: Mapping[str, Amount], names: Collection[str]) -> dict[str, Amount]:
+def _by_device(library: Library, entries: Mapping[str, Amount], names: Collection[str]) -> dict[str, Amount]:
     """Keyed by the devices' own names, however the user spelt them."""
     by_name = {}
     for typed, amount in entries.items():
         own = next((name for name in names if name.lower() == typed.lower()), None)
-        name = own or question.library.device(Scenario(hardware=typed)).name
+        name = own or library.device(Scenario(hardware=typed)).name
         if name not in names:
             raise InputError(f"{typed} is not among the devices that are searched; add it to --hardware.")
         by_name[name] = amount

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tokenroof.base.errors import InputError
-from tokenroof.deploy.warnings import past_context, round_warnings, speed_warnings
+from tokenroof.deploy.warnings import past_context, round_warnings
 from tokenroof.planning.goal import Goal
 from tokenroof.planning.launch_commands import launch_notes
 from tokenroof.planning.replica_counts import score
@@ -19,7 +19,7 @@ _BEST = {
     "traffic": "the most traffic",
 }
 _WORSE = {
-    "cost": "dearer",
+    "cost": "more expensive",
     "devices": "more devices",
     "energy": "more power",
     "carbon": "more carbon",
@@ -29,12 +29,12 @@ _WORSE = {
 _STEADY_LIFETIMES, _LEAST_LIFETIMES = 5, 2
 
 
-def why(question: Goal, trial: Trial, best: Trial, plain: Trial | None) -> str:
-    objective = question.objective
+def why(goal: Goal, trial: Trial, best: Trial, plain: Trial | None) -> str:
+    objective = goal.objective
     if trial is best:
         reasons = [_BEST[objective].capitalize()]
         if plain and plain is not trial:
-            gain = abs(score(question, trial) / score(question, plain) - 1)
+            gain = abs(score(goal, trial) / score(goal, plain) - 1)
             how = (
                 "no prefill stalls its decodes"
                 if trial.design.kind == "disaggregated"
@@ -42,13 +42,13 @@ def why(question: Goal, trial: Trial, best: Trial, plain: Trial | None) -> str:
             )
             reasons.append(f"{gain:.0%} better than the best plain fleet of one type, as {how}")
     else:
-        gap = abs(score(question, trial) / score(question, best) - 1)
+        gap = abs(score(goal, trial) / score(goal, best) - 1)
         reasons = [f"{gap:.0%} {_WORSE[objective]}" if gap > 0.005 else "As good as the first"]
         ratios = {
             "lower TTFT": (trial.latencies["ttft_ms"], best.latencies["ttft_ms"]),
             "lower TPOT": (trial.latencies["tpot_ms"], best.latencies["tpot_ms"]),
-            "fewer devices": (trial.footing.devices, best.footing.devices),
-            "less power": (trial.footing.power_kw, best.footing.power_kw),
+            "fewer devices": (trial.bill.devices, best.bill.devices),
+            "less power": (trial.bill.power_kw, best.bill.power_kw),
         }
         gains = [
             f"{1 - mine / theirs:.0%} {name}"
@@ -59,19 +59,19 @@ def why(question: Goal, trial: Trial, best: Trial, plain: Trial | None) -> str:
             gains.append("one pool to run")
         if gains:
             reasons.append("it has " + " and ".join(gains[:2]))
-    if trial.misses:
-        tightest = max(trial.misses, key=trial.misses.__getitem__)
-        if not math.isnan(used := trial.latencies[tightest] / question.limits[tightest]):
+    if trial.slo_ratios:
+        tightest = max(trial.slo_ratios, key=trial.slo_ratios.__getitem__)
+        if not math.isnan(used := trial.latencies[tightest] / goal.slo.limits[tightest]):
             reasons.append(f"{tightest[:4].upper()} is at {used:.0%} of its limit")
     return "; ".join(reasons) + "."
 
 
-def why_not(question: Goal, trial: Trial, binding: str) -> str:
+def why_not(goal: Goal, trial: Trial, binding: str) -> str:
     reasons = ["requests arrive faster than they are served"] * trial.overloaded + [
         "some requests do not fit"
     ] * trial.rejected
-    for name, limit in question.limits.items():
-        if trial.misses[name] > 1:
+    for name, limit in goal.slo.limits.items():
+        if trial.slo_ratios[name] > 1:
             close = ", too close for another seed" * (trial.latencies[name] <= limit)
             reasons.append(
                 f"{name[:4].upper()} is {trial.latencies[name]:,.4g} ms against {limit:,g}{close}".replace(
@@ -81,41 +81,41 @@ def why_not(question: Goal, trial: Trial, binding: str) -> str:
     return f"Held back by {spelt(binding)}: {'; '.join(reasons) or 'it is over that budget'}."
 
 
-def plan_warnings(question: Goal, trials: Sequence[Trial], stored_dtype: str) -> Iterator[str]:
-    yield from question.sample.warnings
-    if not question.limits:
+def plan_warnings(
+    goal: Goal, trials: Sequence[Trial], stored_dtype: str, max_model_len: int | None
+) -> Iterator[str]:
+    yield from goal.sample.warnings
+    if not goal.slo.limits:
         yield "No latency limit is given, so a plan need only keep up; add --ttft-ms or --tpot-ms."
-    if turned_away := 1 - question.accepted.mean():
+    if turned_away := 1 - goal.accepted.mean():
         cause, fix = "--max-model-len", ""
-        if not question.scenario.max_model_len:
-            cause = f"The model's limit of {question.longest_context:,} tokens"
+        if not max_model_len:
+            cause = f"The model's limit of {goal.longest_context:,} tokens"
             fix = " If you extend its context, give --max-model-len."
         yield f"{cause} turns away {turned_away:.2%} of the requests; the figures are for the rest.{fix}"
     for trial in trials:
-        if _trace_lifetimes(question, trial) < _STEADY_LIFETIMES:
+        if _trace_lifetimes(goal, trial) < _STEADY_LIFETIMES:
             yield "The trace is short for this load, so a fleet that falls behind in the long run may pass."
-        for group in trial.design.groups:
-            deployment = group.shape.memory.deployment
-            yield from speed_warnings(
-                question.scenario.updated(group.shape.options), deployment, question.library
-            )
-            yield from round_warnings(deployment, question.sample)
-            yield from launch_notes(deployment, group.role, stored_dtype)
-            if question.longest_context > (deployment.model.max_context or math.inf):
+        for pool in trial.design.pools:
+            deployment = pool.deployment
+            yield from pool.assumptions.speed_warnings(deployment)
+            yield from round_warnings(deployment, goal.sample)
+            yield from launch_notes(deployment, pool.role, stored_dtype)
+            if goal.longest_context > (deployment.model.max_context or math.inf):
                 yield past_context(deployment.model)
 
 
-def check_trace_fills(question: Goal, best: Trial) -> None:
-    if question.load is None and _trace_lifetimes(question, best) < _LEAST_LIFETIMES:
+def check_trace_fills(goal: Goal, best: Trial) -> None:
+    if goal.load is None and _trace_lifetimes(goal, best) < _LEAST_LIFETIMES:
         raise InputError(
-            f"the trace's {len(question.sample):,} requests are too few to fill a fleet of this budget; "
+            f"the trace's {len(goal.sample):,} requests are too few to fill a fleet of this budget; "
             "give a longer trace or a smaller budget, or use --input-tokens and --output-tokens."
         )
 
 
-def _trace_lifetimes(question: Goal, trial: Trial) -> float:
+def _trace_lifetimes(goal: Goal, trial: Trial) -> float:
     """The trace's requests over those that the fleet holds at once in a steady state (Little's law)."""
-    if not question.scenario.trace or not trial.in_flight:
+    if not goal.has_trace or not trial.in_flight:
         return math.inf
-    held = trial.load if question.closed else trial.load * trial.in_flight / trial.requests_per_s
-    return len(question.sample) / held
+    held = trial.load if goal.closed else trial.load * trial.in_flight / trial.requests_per_s
+    return len(goal.sample) / held

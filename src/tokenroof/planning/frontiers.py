@@ -7,43 +7,39 @@ from itertools import repeat
 import numpy as np
 
 from tokenroof.base.arrays import record_lows, thinned
-from tokenroof.cost.power import idle_watts
+from tokenroof.planning.candidates import Candidate
 from tokenroof.planning.goal import Goal
-from tokenroof.planning.replica_configs import ReplicaConfig
 from tokenroof.planning.result import FrontierPoint
+from tokenroof.steady.capacity import batch_curve
 
 _MOST_POINTS = 24
 
 
-def frontier(question: Goal, shapes: Sequence[ReplicaConfig]) -> list[FrontierPoint]:
-    lengths = question.lengths()[0]
-    points: list[tuple[float, float, float, ReplicaConfig]] = []
-    for shape in shapes:
-        curve = shape.curve(lengths)
-        site = shape.site
-        watts = site.mean_watts(curve["power_w_per_device"], idle_watts(shape.memory.deployment))
-        usd = site.usd_per_hour(watts) * site.paid_hours(
-            shape.devices * 1e6 / (curve["rate"] * lengths.output_tokens)
+def frontier(goal: Goal, candidates: Sequence[Candidate]) -> list[FrontierPoint]:
+    lengths = goal.lengths()[0]
+    points: list[tuple[float, float, float, Candidate]] = []
+    for pool in candidates:
+        curve = batch_curve(pool, lengths)
+        usd = pool.bill(curve["power_w_per_device"]).usd_per_hour * pool.site.paid_hours(
+            pool.devices * 1e6 / (curve["rate"] * lengths.output_tokens)
         )
-        known = np.isfinite(usd + curve["tpot_ms"]) & (
-            shape.devices <= (question.scenario.max_devices or math.inf)
-        )
+        known = np.isfinite(usd + curve["tpot_ms"]) & (pool.devices <= (goal.budget.max_devices or math.inf))
         tpots, prices, batches = (
             column[known].tolist() for column in (curve["tpot_ms"], usd, curve["batch"])
         )
-        points += zip(tpots, prices, batches, repeat(shape), strict=False)
+        points += zip(tpots, prices, batches, repeat(pool), strict=False)
     points.sort(key=lambda point: point[:2])
     best = record_lows([usd for _, usd, _, _ in points])
     return [_point(*points[place]) for place in thinned(best, _MOST_POINTS)]
 
 
-def _point(tpot_ms: float, usd: float, batch: float, shape: ReplicaConfig) -> FrontierPoint:
-    sharding = shape.memory.deployment.sharding
+def _point(tpot_ms: float, usd: float, batch: float, pool: Candidate) -> FrontierPoint:
+    sharding = pool.deployment.sharding
     return FrontierPoint(
         tok_s_per_user=1e3 / tpot_ms,
         usd_per_million_output_tokens=usd,
-        hardware=shape.hardware,
-        weight_dtype=shape.dtypes[0],
+        hardware=pool.hardware,
+        weight_dtype=pool.dtypes[0],
         tp=sharding.tp,
         pp=sharding.pp,
         ep=sharding.ep,

@@ -1,19 +1,23 @@
-"""What a plan is asked for: the traffic, the limits, the budget and the objective."""
+"""What a plan is asked for: the traffic, the SLO, the budget and the objective."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from tokenroof.architectures.model import Model
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
-from tokenroof.deploy.library import Library
+from tokenroof.cost.bill import Bill
+from tokenroof.deploy.fleet import Pool
+from tokenroof.deploy.slo import Slo, slo_of
+from tokenroof.deploy.workload import Workload, workload_of
 from tokenroof.scenario.options.traffic import ClusterOptions
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.serving.pools import context_limit
-from tokenroof.serving.traffic import requests_of, traffic_of
+from tokenroof.serving.engine_pools import LONGEST_CONTEXT
+from tokenroof.steady.capacity import Capacity, capacity_of
 from tokenroof.steady.modes import Lengths
 from tokenroof.workloads import transforms
 from tokenroof.workloads.requests import Requests
@@ -22,39 +26,38 @@ MOST_REQUESTS = 60_000  # in one simulation of generated traffic
 _SEARCHED = set(ClusterOptions.model_fields) - {"router", "prefix_caching", "spill_to"}
 
 
-@dataclass(frozen=True)
+class Budget(NamedTuple):
+    """Limits on the whole fleet. They are named as their options are."""
+
+    max_devices: int | None
+    max_usd_per_hour: float | None
+    max_kw: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Goal:
-    scenario: Scenario
-    library: Library
+    workload: Workload
+    slo: Slo
+    budget: Budget
     sample: Requests  # the trace, or as many generated requests as a simulation may take
     load: float | None  # requests a second, or clients in a closed loop; None asks for the most traffic
+    longest_context: int  # that must be served
     objective: str
-    seeded: bool  # whether another seed gives other traffic
     counts_embodied: bool = False  # whether every device's footprint is known, so that carbon can include it
+    router: str
+    prefix_caching: bool
+    max_num_seqs: int | None  # if it is given, and so is not searched
+    searches_token_budget: bool
+    searches_disaggregation: bool
+    searches_mixed_fleets: bool
 
     @property
     def closed(self) -> bool:
-        return self.scenario.concurrency is not None
+        return self.workload.clients is not None
 
     @property
-    def steady(self) -> bool:
-        """Whether the traffic is generated at a rate, so that it is judged without ramp-up and drain."""
-        return not (self.closed or self.scenario.trace)
-
-    @property
-    def quantile(self) -> float:
-        return self.scenario.percentile / 100
-
-    @property
-    def limits(self) -> Mapping[str, float]:
-        given = {"ttft_ms": self.scenario.ttft_ms, "tpot_ms": self.scenario.tpot_ms}
-        return {name: limit for name, limit in given.items() if limit}
-
-    @cached_property
-    def longest_context(self) -> int:
-        scenario = self.scenario
-        model = self.library.model(scenario.model_copy(update={"weight_dtype": None}))
-        return scenario.max_model_len or min(int(self.sample.contexts.max()), context_limit(scenario, model))
+    def has_trace(self) -> bool:
+        return self.workload.trace is not None
 
     @cached_property
     def accepted(self) -> Values:
@@ -65,7 +68,7 @@ class Goal:
     def hit_share(self) -> float:
         """Of prompt tokens, the most that could hit a cache."""
         sample = self.sample
-        if not self.scenario.prefix_caching:
+        if not self.prefix_caching:
             return 0.0
         hits = 0 if sample.cached_tokens is None else int(sample.cached_tokens.sum())
         if sample.prefixes:
@@ -75,28 +78,38 @@ class Goal:
             hits = max(hits, repeats * sample.block_tokens)
         return min(hits / int(sample.input_tokens.sum()), 1.0)
 
-    def lengths(self, rows: Values = True) -> tuple[Lengths, float]:
-        """The means of these requests, and the prompt length at the asked percentile."""
+    def lengths(self, rows: Values = True) -> tuple[Lengths, Lengths]:
+        """The means of these requests, and the prompt at the SLO's percentile."""
         rows = rows & (self.accepted | ~np.any(rows & self.accepted))
         inputs = self.sample.input_tokens[rows]
         prompt, output = (float(round(each.mean())) for each in (inputs, self.sample.output_tokens[rows]))
-        cached = min(math.floor(prompt * self.hit_share), prompt - 1)
-        return Lengths(prompt, output, cached), float(np.quantile(inputs, self.quantile, method="lower"))
+        long_prompt = float(np.quantile(inputs, self.slo.quantile, method="lower"))
+        mean, long = (min(math.floor(each * self.hit_share), each - 1) for each in (prompt, long_prompt))
+        return Lengths(prompt, output, mean), Lengths(long_prompt, 1.0, long)
 
-    def traffic(self, load: float, count: int, scale: float) -> Requests:
+    def capacity(self, pool: Pool, rows: Values = True) -> Capacity:
+        """For these requests of the sample."""
+        return capacity_of(pool, *self.lengths(rows), self.slo, self.workload.clients)
+
+    def score(self, bill: Bill) -> float:
+        """Lower is better. Fleets that serve the most traffic are told apart by their size."""
+        carbon = bill.g_per_hour if self.counts_embodied else bill.operational_g_per_hour
+        scores = {"cost": bill.usd_per_hour, "energy": bill.power_kw, "carbon": carbon}
+        return float(scores.get(self.objective, bill.devices))
+
+    def traffic(self, load: float, count: int, share: float) -> Requests:
         """For this share of a fleet. A trace is always played whole."""
-        scenario = self.scenario
-        if not scenario.trace:
-            changes = {"concurrency": math.ceil(load - 1e-9)} if self.closed else {"rate": load}
-            if scenario.router == "prefix-affinity" and self.sample.prefixes:  # replicas share them out
-                changes["prefixes"] = math.ceil(len(set(self.sample.prefixes)) * scale)
-            return requests_of(scenario.model_copy(update=changes | {"requests": count}))
+        workload = self.workload
+        if not self.has_trace:
+            if self.router == "prefix-affinity" and self.sample.prefixes:  # replicas share them out
+                workload = workload.reshaped(prefixes=math.ceil(len(set(self.sample.prefixes)) * share))
+            return replace(workload, rate=None if self.closed else load, count=count).requests()
         if self.load is not None:
             return self.sample
-        return transforms.at_rate(self.sample, load, scenario.burstiness, scenario.seed)
+        return transforms.at_rate(self.sample, load, workload.shape.burstiness, workload.seed)
 
 
-def goal_of(scenario: Scenario, library: Library) -> Goal:
+def goal_of(scenario: Scenario, model: Model) -> Goal:
     for name in sorted(scenario.model_fields_set & _SEARCHED):
         raise InputError(f"plan chooses {name.replace('_', '-')} itself; drop it, or use simulate.")
     budgeted = scenario.max_devices or scenario.max_usd_per_hour or scenario.max_kw or scenario.available
@@ -114,11 +127,24 @@ def goal_of(scenario: Scenario, library: Library) -> Goal:
             "give the traffic with --rate, --concurrency or --trace; or, for the most traffic that a budget "
             "serves, give --max-devices, --max-usd-per-hour or --max-kw and no rate."
         )
-    changes: dict[str, float] = {} if scenario.trace else {"requests": MOST_REQUESTS}
-    if objective == "traffic":
-        changes["rate"] = 1.0
-    sample, seeded = traffic_of(scenario.model_copy(update=changes))
+    workload = workload_of(scenario, default_rate=1.0 if objective == "traffic" else None)
+    sample = replace(workload, count=MOST_REQUESTS).requests()
     load = None
     if objective != "traffic" and not (load := scenario.concurrency or scenario.rate or sample.rate):
         raise InputError("the trace's requests all arrive at once; add --rate or --concurrency.")
-    return Goal(scenario, library, sample, load, objective, seeded)
+    longest = min(int(sample.contexts.max()), model.max_context or LONGEST_CONTEXT, LONGEST_CONTEXT)
+    return Goal(
+        workload=workload,
+        slo=slo_of(scenario),
+        budget=Budget(scenario.max_devices, scenario.max_usd_per_hour, scenario.max_kw),
+        sample=sample,
+        load=load,
+        longest_context=scenario.max_model_len or longest,
+        objective=objective,
+        router=scenario.router,
+        prefix_caching=scenario.prefix_caching,
+        max_num_seqs=scenario.max_num_seqs,
+        searches_token_budget=scenario.max_num_batched_tokens is None,
+        searches_disaggregation=scenario.disaggregation,
+        searches_mixed_fleets=scenario.mixed_fleet,
+    )

@@ -1,24 +1,25 @@
 """One search, from a scenario to its plans."""
 
 import math
+from typing import Any
 
 from tokenroof.base.arrays import known
 from tokenroof.base.workers import Advance, Workers
+from tokenroof.deploy.fleet_options import options_of
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.summary import replica_settings, tier_uses
-from tokenroof.deploy.warnings import price_note
-from tokenroof.planning.designs import Group
-from tokenroof.planning.device_choices import offer_of
+from tokenroof.planning.candidates import Candidate
+from tokenroof.planning.device_choices import device_choices
 from tokenroof.planning.explanations import check_trace_fills, plan_warnings, why, why_not
 from tokenroof.planning.frontiers import frontier
 from tokenroof.planning.goal import Goal, goal_of
 from tokenroof.planning.launch_commands import launch_command
 from tokenroof.planning.power_budgets import power_budget, power_warnings
-from tokenroof.planning.replica_configs import ReplicaConfig
 from tokenroof.planning.replica_counts import score
 from tokenroof.planning.result import Plan, PlannedPool, Plans
 from tokenroof.planning.search import PLANS, Search
 from tokenroof.planning.trials import Trial
+from tokenroof.scenario.options.traffic import PlanOptions
 from tokenroof.scenario.parsers import MOST_REQUESTS, written
 from tokenroof.scenario.scenario import Scenario
 
@@ -26,116 +27,127 @@ from tokenroof.scenario.scenario import Scenario
 def plan(scenario: Scenario, library: Library, workers: Workers, progress: Advance | None = None) -> Plans:
     stored = library.model(scenario.model_copy(update={"weight_dtype": None}))
     stored_dtype = stored.weight_dtype
-    question, shapes, warnings = offer_of(goal_of(scenario, library))
-    search = Search(question, shapes, workers, progress or (lambda done, total: None))
+    goal, candidates, warnings = device_choices(goal_of(scenario, stored), scenario, library)
+    search = Search(goal, candidates, workers, progress or (lambda done, total: None))
     search.run()
     ranked = search.best()
     if ranked:
-        check_trace_fills(question, ranked[0])
+        check_trace_fills(goal, ranked[0])
     plain = next((trial for trial in ranked if trial.design.kind == "aggregated"), None)
     miss = None if ranked else search.nearest_miss()
     shown = ranked[:PLANS] or ([miss] if miss else [])
-    plans = [_plan(question, trial, ranked[0] if ranked else None, plain, stored_dtype) for trial in shown]
+    plans = [
+        _plan(scenario, goal, trial, ranked[0] if ranked else None, plain, stored_dtype) for trial in shown
+    ]
 
     budget = None
     if scenario.low_priority_share and plain:
-        budget = power_budget(question, plain, scenario.low_priority_share)
-        warnings += power_warnings(question, budget)
+        budget = power_budget(goal, plain, scenario.low_priority_share, scenario.power_cap_w)
+        warnings += power_warnings(goal, budget, scenario.power_cap_w)
         if plain is not ranked[0]:
             warnings.append("The power budget is for the best aggregated plan.")
-    if not shapes:
+    if not candidates:
         warnings.append(
             "No sharding on these devices holds the model and its longest request; see `tokenroof fit`."
         )
-    groups = [group for trial in shown for group in trial.design.groups]
+    pools = [pool for trial in shown for pool in trial.design.pools]
     return Plans(
         model=stored.name,
         fits=bool(ranked),
-        objective=question.objective,
+        objective=goal.objective,
         percentile=scenario.percentile,
         plans=plans if ranked else [],
         nearest_miss=plans[0] if miss else None,
-        frontier=frontier(question, shapes),
+        frontier=frontier(goal, candidates),
         power_budget=budget,
         designs_estimated=search.designs,
         designs_simulated=len(search.rough),
         price_basis=scenario.price_basis,
-        price_note=_price_note(question, groups[0].shape) if groups else None,
-        warnings=list(dict.fromkeys([*warnings, *plan_warnings(question, shown, stored_dtype)])),
-    )
-
-
-def _plan(question: Goal, trial: Trial, best: Trial | None, plain: Trial | None, stored_dtype: str) -> Plan:
-    design, footing = trial.design, trial.footing
-    scenario = design.scenario(question, trial.counts, trial.load, min(trial.requests, MOST_REQUESTS))
-    accepted = question.accepted
-    # A steady fleet that keeps up serves what it is offered, which a run shows only up to chance.
-    keeps_up = question.steady and not trial.overloaded
-    rate = trial.load * float(accepted.mean()) if keeps_up else trial.requests_per_s
-    mean_output = float(question.sample.output_tokens[accepted].sum() / max(accepted.sum(), 1))
-    tokens_per_hour = rate * mean_output / design.groups[0].shape.site.paid_hours(1.0)
-    saving = None
-    if design.kind == "mixed" and plain:
-        saving = 1 - score(question, trial) / score(question, plain)
-    binding = None if best else _binding_limit(question, trial)
-    return Plan(
-        kind=design.kind,
-        why=why(question, trial, best, plain) if best else why_not(question, trial, str(binding)),
-        devices=footing.devices,
-        usd_per_hour=known(footing.usd_per_hour),
-        ttft_ms=known(trial.latencies["ttft_ms"]),
-        tpot_ms=known(trial.latencies["tpot_ms"]),
-        requests_per_s=rate,
-        usd_per_million_output_tokens=known(footing.usd_per_hour * 1e6 / (tokens_per_hour or math.nan)),
-        power_kw=known(footing.power_kw),
-        provisioned_kw=known(footing.provisioned_kw),
-        gco2e_per_hour=known(footing.operational_g_per_hour + footing.embodied_g_per_hour),
-        operational_gco2e_per_hour=known(footing.operational_g_per_hour),
-        saving_over_single_type=saving,
-        binding_limit=binding,
-        pools=[
-            _pool(question, group, count, stored_dtype)
-            for group, count in zip(design.groups, trial.counts, strict=True)
-        ],
-        scenario={written(name): value for name, value in scenario.given().items()},
-    )
-
-
-def _pool(question: Goal, group: Group, replicas: int, stored_dtype: str) -> PlannedPool:
-    deployment = group.shape.memory.deployment
-    full_batch = deployment.sampled_sequences * deployment.sharding.ranks
-    return PlannedPool(
-        **vars(replica_settings(deployment)),
-        role=group.role,
-        replicas=replicas,
-        max_num_seqs=deployment.sampled_sequences,
-        placement=tier_uses(group.shape.memory, full_batch, question.lengths()[0].context),
-        launch_command=launch_command(
-            question.scenario, deployment, group.role, stored_dtype, _context(question, group.shape)
+        price_note=pools[0].assumptions.price_note if pools else None,
+        warnings=list(
+            dict.fromkeys([*warnings, *plan_warnings(goal, shown, stored_dtype, scenario.max_model_len)])
         ),
     )
 
 
-def _context(question: Goal, shape: ReplicaConfig) -> int:
+def _plan(
+    scenario: Scenario, goal: Goal, trial: Trial, best: Trial | None, plain: Trial | None, stored_dtype: str
+) -> Plan:
+    design, bill = trial.design, trial.bill
+    accepted = goal.accepted
+    # A steady fleet that keeps up serves what it is offered, which a run shows only up to chance.
+    keeps_up = goal.workload.is_open_loop and not trial.overloaded
+    rate = trial.load * float(accepted.mean()) if keeps_up else trial.requests_per_s
+    mean_output = float(goal.sample.output_tokens[accepted].sum() / max(accepted.sum(), 1))
+    tokens_per_hour = rate * mean_output / design.pools[0].site.paid_hours(1.0)
+    saving = None
+    if design.kind == "mixed" and plain:
+        saving = 1 - score(goal, trial) / score(goal, plain)
+    binding = None if best else _binding_limit(goal, trial)
+    return Plan(
+        kind=design.kind,
+        why=why(goal, trial, best, plain) if best else why_not(goal, trial, str(binding)),
+        devices=bill.devices,
+        usd_per_hour=known(bill.usd_per_hour),
+        ttft_ms=known(trial.latencies["ttft_ms"]),
+        tpot_ms=known(trial.latencies["tpot_ms"]),
+        requests_per_s=rate,
+        usd_per_million_output_tokens=known(bill.usd_per_hour * 1e6 / (tokens_per_hour or math.nan)),
+        power_kw=known(bill.power_kw),
+        provisioned_kw=known(bill.provisioned_kw),
+        gco2e_per_hour=known(bill.g_per_hour),
+        operational_gco2e_per_hour=known(bill.operational_g_per_hour),
+        saving_over_single_type=saving,
+        binding_limit=binding,
+        pools=[_pool(scenario, goal, each, stored_dtype) for each in design.resized(trial.counts).pools],
+        scenario=_replay_options(scenario, goal, trial),
+    )
+
+
+def _pool(scenario: Scenario, goal: Goal, pool: Candidate, stored_dtype: str) -> PlannedPool:
+    deployment = pool.deployment
+    full_batch = deployment.sampled_sequences * deployment.sharding.ranks
+    return PlannedPool(
+        **vars(replica_settings(deployment)),
+        role=pool.role,
+        replicas=pool.replicas,
+        max_num_seqs=deployment.sampled_sequences,
+        placement=tier_uses(pool.memory, full_batch, goal.lengths()[0].context),
+        launch_command=launch_command(scenario, deployment, pool.role, stored_dtype, _context(goal, pool)),
+    )
+
+
+def _context(goal: Goal, pool: Candidate) -> int:
     """Room above the longest request that was seen, where the model and the memory allow it."""
-    longest, most = question.longest_context, shape.memory.deployment.model.max_context or math.inf
+    longest, most = goal.longest_context, pool.deployment.model.max_context or math.inf
     rounded = min(2 ** math.ceil(math.log2(longest)), max(most, longest))
-    roomy = question.scenario.max_model_len is None and shape.memory.sequences_per_rank(rounded) >= 1
+    roomy = pool.max_model_len is None and pool.holds(int(rounded))
     return int(rounded) if roomy else longest
 
 
-def _binding_limit(question: Goal, trial: Trial) -> str:
+def _binding_limit(goal: Goal, trial: Trial) -> str:
     """A budget binds if it stopped the fleet from growing while requests still had to wait."""
     design = trial.design
-    if passed := design.exceeded(question, trial.counts, trial.watts):
+    if passed := design.exceeded(goal, trial.counts, trial.watts):
         return passed
-    worst = max(trial.misses, key=trial.misses.__getitem__, default="")
-    could_meet = all(group.carrying.miss <= 1 for group in design.groups)
-    full = design.exceeded(question, (*trial.counts[:-1], trial.counts[-1] + 1))
+    worst = max(trial.slo_ratios, key=trial.slo_ratios.__getitem__, default="")
+    could_meet = all(pool.capacity.slo_ratio <= 1 for pool in design.pools)
+    full = design.exceeded(goal, (*trial.counts[:-1], trial.counts[-1] + 1))
     if trial.rejected:
         return "max_model_len"
     return full if full and (could_meet or trial.overloaded) else worst or "max_devices"
 
 
-def _price_note(question: Goal, shape: ReplicaConfig) -> str:
-    return price_note(question.scenario.updated(shape.options), shape.memory.deployment, shape.site)
+def _replay_options(scenario: Scenario, goal: Goal, trial: Trial) -> dict[str, Any]:
+    """Those with which `simulate` replays the trial's fleet."""
+    searched = {*PlanOptions.model_fields, "hardware", "weight_dtype", "kv_dtype"}
+    options = {name: value for name, value in scenario.given().items() if name not in searched}
+    if goal.closed:
+        options["concurrency"] = math.ceil(trial.load - 1e-9)
+    elif goal.load is None or not goal.has_trace:
+        options["rate"] = trial.load
+    if not goal.has_trace:  # with a rate and no count, `simulate` runs until it is steady
+        options["requests"] = min(trial.requests, MOST_REQUESTS) if goal.closed else None
+    fleet = trial.design.resized(trial.counts)
+    replay = Scenario().updated(options | options_of(fleet, [pool.options for pool in fleet.pools]))
+    return {written(name): value for name, value in replay.given().items()}

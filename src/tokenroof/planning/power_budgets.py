@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
+from tokenroof.cost.power import power_limit
+from tokenroof.planning.fleet_designs import FleetDesign
 from tokenroof.planning.goal import Goal
 from tokenroof.planning.replica_counts import largest
 from tokenroof.planning.trials import Trial, TrialRunner
@@ -40,16 +42,17 @@ class PowerBudget:
     capped_tpot_ms: float | None
 
 
-def power_budget(question: Goal, trial: Trial, low_share: float) -> PowerBudget:
-    """For an aggregated plan. Its replicas are taken to peak together as much as a simulated cell's do."""
-    shape = trial.design.groups[0].shape
-    if (tdp := shape.memory.deployment.device.tdp) is None:
-        raise InputError(f"a power budget needs the TDP of {shape.hardware}; --set hardware.tdp.")
-    budget = question.scenario.max_kw or trial.counts[0] * shape.kilowatts
-    cap = min(tdp * _CAP_SHARE_OF_TDP, question.scenario.power_cap_w or math.inf)
-    slowed = replace(question, scenario=question.scenario.model_copy(update={"power_cap_w": cap}))
+def power_budget(goal: Goal, trial: Trial, low_share: float, power_cap: float | None) -> PowerBudget:
+    """For an aggregated plan. Its replicas are taken to peak together as much as the simulated ones do."""
+    pool = trial.design.pools[0]
+    if (tdp := pool.deployment.device.tdp) is None:
+        raise InputError(f"a power budget needs the TDP of {pool.hardware}; --set hardware.tdp.")
+    replica_kw = trial.design.least_bill((1,)).provisioned_kw
+    budget = goal.budget.max_kw or trial.counts[0] * replica_kw
+    cap = min(tdp * _CAP_SHARE_OF_TDP, power_cap or math.inf)
+    slowed = pool.redeployed(power_cap=power_limit(pool.deployment.device, cap))
     (free, free_times, _), (capped, capped_times, falls_behind) = (
-        _readings(TrialRunner(each, trial.design), trial) for each in (question, slowed)
+        _readings(TrialRunner(goal, FleetDesign((each,))), trial) for each in (pool, slowed)
     )
     partly = low_share * capped + (1 - low_share) * free
 
@@ -63,14 +66,14 @@ def power_budget(question: Goal, trial: Trial, low_share: float) -> PowerBudget:
         rare = low if falls_behind else everyone
         return bool(kilowatts.max() <= budget and rare.mean() <= _RARELY)
 
-    at_tdp = math.floor(budget / shape.kilowatts + 1e-9)
+    at_tdp = math.floor(budget / replica_kw + 1e-9)
     replicas = max(at_tdp, largest(holds, math.ceil(budget / capped.min())))
     kilowatts, low, everyone = under_policy(replicas)
     if replicas == at_tdp:  # the budget covers their TDP, so none need be capped
         kilowatts, low, everyone = replicas * free, np.zeros(1), np.zeros(1)
 
     def percentile(values: Values) -> float | None:
-        return float(np.nanquantile(values, question.quantile)) if np.isfinite(values).any() else None
+        return float(np.nanquantile(values, goal.slo.quantile)) if np.isfinite(values).any() else None
 
     return PowerBudget(
         budget_kw=budget,
@@ -87,10 +90,10 @@ def power_budget(question: Goal, trial: Trial, low_share: float) -> PowerBudget:
     )
 
 
-def power_warnings(question: Goal, budget: PowerBudget) -> Iterator[str]:
-    if budget.cap_w == question.scenario.power_cap_w:
+def power_warnings(goal: Goal, budget: PowerBudget, power_cap: float | None) -> Iterator[str]:
+    if budget.cap_w == power_cap:
         yield "--power-cap-w is already within the policy's cap, so capping saves no more power."
-    for name, limit in question.limits.items():
+    for name, limit in goal.slo.limits.items():
         if (latency := getattr(budget, f"capped_{name}") or 0.0) > limit:
             yield (
                 f"Under the power budget, a capped replica misses the limit: {name[:4].upper()} is "
@@ -98,14 +101,15 @@ def power_warnings(question: Goal, budget: PowerBudget) -> Iterator[str]:
             )
 
 
-def _readings(bench: TrialRunner, trial: Trial) -> tuple[Values, Times, bool]:
+def _readings(runner: TrialRunner, trial: Trial) -> tuple[Values, Times, bool]:
     """A mean replica's kilowatts as a meter reads them during the arrivals, and whether it is overloaded."""
-    cell = trial.counts if bench.question.scenario.trace else bench.cell(trial.counts)
-    requests = bench.run_length(trial.counts, cell, trial.load)
-    run = bench.simulated(cell, trial.load, cell[0] / trial.counts[0], requests)
-    times, shape = Times.of(run), trial.design.groups[0].shape
+    part = trial.counts if runner.goal.has_trace else runner.scaled_down(trial.counts)
+    requests = runner.run_length(trial.counts, part, trial.load)
+    run = runner.simulated(part, trial.load, part[0] / trial.counts[0], requests)
+    times, pool = Times.of(run), trial.design.pools[0]
     # A closed loop runs longer when it is capped, so both runs are cut into as many readings.
     span = float(np.nanmax(times.arrived)) or float(np.nanmax(times.done))
     readings = int(np.clip(trial.duration_s / _READING_S, 1, _MOST_READINGS))
     (watts,) = device_watts(run, 0.0, span, readings)
-    return shape.devices * (watts + shape.site.host_watts) / 1000, times, verdict_of(run, times).overloaded
+    overloaded = verdict_of(run, times, runner.goal.workload, runner.goal.slo).overloaded
+    return pool.devices * (watts + pool.site.host_watts) / 1000, times, overloaded

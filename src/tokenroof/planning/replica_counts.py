@@ -1,4 +1,4 @@
-"""The fewest replicas of one design that carry the load, or the most load that its budget carries."""
+"""The fewest replicas of one design that serve the load, or the most load that its budget serves."""
 
 import math
 from bisect import bisect_left
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tokenroof.planning.designs import FleetDesign, ReplicaCounts
+from tokenroof.planning.fleet_designs import FleetDesign, ReplicaCounts
 from tokenroof.planning.goal import Goal
 from tokenroof.planning.trials import Trial, TrialRunner
 from tokenroof.scenario.parsers import MOST_REPLICAS
@@ -22,100 +22,98 @@ _NEARLY = 1.12
 
 
 class Order(NamedTuple):
-    question: Goal
+    goal: Goal
     design: FleetDesign
     cutoff: float  # a score that is not worth reaching, because other plans are as good
 
 
 class Confirmation(NamedTuple):
-    question: Goal
+    goal: Goal
     rough: Trial
     cutoff: float
 
 
-def score(question: Goal, trial: Trial) -> float:
+def score(goal: Goal, trial: Trial) -> float:
     """Lower is better."""
-    return -trial.load if question.load is None else trial.footing.score(question)
+    return -trial.load if goal.load is None else goal.score(trial.bill)
 
 
-def bound(question: Goal, design: FleetDesign) -> float:
+def bound(goal: Goal, design: FleetDesign) -> float:
     """The best score that the estimate allows."""
-    if question.load is None:
-        splits = splits_of(question, design)
+    if goal.load is None:
+        splits = splits_of(goal, design)
         return -design.most_load(splits[0]) if splits else math.inf
-    counts = design.least_counts(question, question.load)
-    return math.inf if design.exceeded(question, counts) else design.footing(counts).score(question)
+    counts = design.least_counts(goal, goal.load)
+    return math.inf if design.exceeded(goal, counts) else goal.score(design.least_bill(counts))
 
 
 def size_roughly(order: Order) -> Trial | None:
     """A trial that passed, or else the last that did not; None if nothing was worth simulating."""
-    question, design, cutoff = order
-    bench = TrialRunner(question, design, rough=True)
-    if question.load is None:
-        return _most_load(bench, -cutoff)
-    return Sizer(bench, question.load, cutoff, _FIRST_GROWTH).least(
-        design.least_counts(question, question.load)
-    )
+    goal, design, cutoff = order
+    runner = TrialRunner(goal, design, rough=True)
+    if goal.load is None:
+        return _most_load(runner, -cutoff)
+    return Sizer(runner, goal.load, cutoff, _FIRST_GROWTH).least(design.least_counts(goal, goal.load))
 
 
 def confirm(order: Confirmation) -> Trial | None:
     """From a rough answer, the nearest that holds in a long run with a margin."""
-    question, rough, cutoff = order
-    if question.scenario.trace and not question.seeded:  # that run was already the whole of it
+    goal, rough, cutoff = order
+    if goal.has_trace and not goal.workload.seeded:  # that run was already the whole of it
         return rough
-    bench = TrialRunner(question, rough.design)
-    if question.load is not None:
-        return Sizer(bench, question.load, cutoff, _FINE_STEP).least(rough.counts)
+    runner = TrialRunner(goal, rough.design)
+    if goal.load is not None:
+        return Sizer(runner, goal.load, cutoff, _FINE_STEP).least(rough.counts)
     # The margin nearly always costs a step, so the first try is already one down.
-    trial, step = bench.trial(rough.counts, _rounded(rough.load / _FINE_STEP)), _FINE_STEP
+    trial, step = runner.trial(rough.counts, _rounded(rough.load / _FINE_STEP)), _FINE_STEP
     while not trial.passed:
-        load = _rounded(trial.load / max(step, min(trial.miss**0.7, _FIRST_GROWTH)))
+        load = _rounded(trial.load / max(step, min(trial.slo_ratio**0.7, _FIRST_GROWTH)))
         if -load >= cutoff or load < rough.load / _HOPELESS:
             break
-        trial, step = bench.trial(rough.counts, load), step**1.5
+        trial, step = runner.trial(rough.counts, load), step**1.5
     return trial
 
 
 @dataclass(frozen=True)
 class Sizer:
-    bench: TrialRunner
+    runner: TrialRunner
     load: float
     cutoff: float
     step: float  # the factor by which a count first moves
 
     def allowed(self, counts: ReplicaCounts) -> bool:
-        question, design = self.bench.question, self.bench.design
-        return not design.exceeded(question, counts) and design.footing(counts).score(question) < self.cutoff
+        goal, design = self.runner.goal, self.runner.design
+        return not design.exceeded(goal, counts) and goal.score(design.least_bill(counts)) < self.cutoff
 
     def least(self, start: ReplicaCounts) -> Trial | None:
-        """Grow whichever group is short until it passes, and then take back from each what it can spare."""
+        """Grow whichever pool is short until it passes, and then take back from each what it can spare."""
         if not self.allowed(start):
             return None
         failed = [0] * len(start)
-        trial, growth = self.bench.trial(start, self.load), self.step
+        trial, growth = self.runner.trial(start, self.load), self.step
         while not trial.passed:
             counts = trial.counts
-            for group in _short_groups(trial):
-                failed[group] = counts[group]
-                wanted = max(counts[group] + 1, round(counts[group] * growth))
-                most = largest(lambda count: self.allowed(_with(counts, group, count)), wanted)  # noqa: B023
-                counts = _with(counts, group, max(most, counts[group]))
+            for pool in _short_pools(trial):
+                failed[pool] = counts[pool]
+                wanted = max(counts[pool] + 1, round(counts[pool] * growth))
+                most = largest(lambda count: self.allowed(_with(counts, pool, count)), wanted)  # noqa: B023
+                counts = _with(counts, pool, max(most, counts[pool]))
             if counts == trial.counts or trial.rejected or sum(trial.counts) > _HOPELESS * sum(start):
                 return trial
-            trial, growth = self.bench.trial(counts, self.load), growth**1.5
-        for group, too_few in enumerate(failed):
-            trial = self._shrunk(trial, group, too_few)
+            trial, growth = self.runner.trial(counts, self.load), growth**1.5
+        for pool, too_few in enumerate(failed):
+            trial = self._shrunk(trial, pool, too_few)
         return trial
 
-    def _shrunk(self, trial: Trial, group: int, too_few: int) -> Trial:
-        bench = self.bench
-        tolerance = _ROUGH_TOLERANCE if bench.rough else _FINE_STEP
-        while (enough := trial.counts[group]) > max(too_few + 1, too_few * tolerance):
+    def _shrunk(self, trial: Trial, pool: int, too_few: int) -> Trial:
+        runner = self.runner
+        tolerance = _ROUGH_TOLERANCE if runner.rough else _FINE_STEP
+        while (enough := trial.counts[pool]) > max(too_few + 1, too_few * tolerance):
             fewer = (too_few + enough) // 2 if too_few else min(enough - 1, round(enough / self.step))
-            counts = _with(trial.counts, group, fewer)
-            if not bench.rough and not too_few and not self._nearly_passes(counts, enough - fewer):
+            counts = _with(trial.counts, pool, fewer)
+            if not runner.rough and not too_few and not self._nearly_passes(counts, enough - fewer):
                 break
-            attempt = bench.trial(counts, self.load)
+            attempt = runner.trial(counts, self.load)
             if attempt.passed:
                 trial = attempt
             else:
@@ -126,17 +124,17 @@ class Sizer:
         """Asked only where the saving is more than the rough search's own error."""
         if saved < sum(counts) * (_ROUGH_TOLERANCE**2 - 1):
             return False
-        glance = self.bench.roughly().trial(counts, self.load)
-        return glance.miss <= _NEARLY and not glance.overloaded
+        glance = self.runner.roughly().trial(counts, self.load)
+        return glance.slo_ratio <= _NEARLY and not glance.overloaded
 
 
-def splits_of(question: Goal, design: FleetDesign) -> list[ReplicaCounts]:
+def splits_of(goal: Goal, design: FleetDesign) -> list[ReplicaCounts]:
     """Counts that use up the budget, the most promising first."""
 
     def most(counts: Callable[[int], ReplicaCounts]) -> int:
-        return largest(lambda count: not design.exceeded(question, counts(count)), MOST_REPLICAS)
+        return largest(lambda count: not design.exceeded(goal, counts(count)), MOST_REPLICAS)
 
-    if len(design.groups) == 1:
+    if len(design.pools) == 1:
         return [(count,) for count in [most(lambda count: (count,))] if count]
     first = most(lambda count: (count, 1))
     firsts = sorted({max(1, round(first * step / 50)) for step in range(1, 51)}) if first else []
@@ -144,28 +142,28 @@ def splits_of(question: Goal, design: FleetDesign) -> list[ReplicaCounts]:
     return sorted(splits, key=lambda counts: -design.most_load(counts))
 
 
-def _most_load(bench: TrialRunner, to_beat: float) -> Trial | None:
-    splits = sorted(best := splits_of(bench.question, bench.design))
+def _most_load(runner: TrialRunner, to_beat: float) -> Trial | None:
+    splits = sorted(best := splits_of(runner.goal, runner.design))
     if not splits:
         return None
     place, passed, tried = splits.index(best[0]), None, set[int]()
     while place in range(len(splits)) and place not in tried and len(tried) <= _MOST_REBALANCES:
         tried.add(place)
-        found, failed = _highest(bench, splits[place], max(to_beat, passed.load if passed else 0.0))
+        found, failed = _highest(runner, splits[place], max(to_beat, passed.load if passed else 0.0))
         passed = found or passed
         if failed is None or (passed and not found and len(tried) > 1):
             break
         # Move replicas to the pool that gave out first.
-        place += 1 if 0 in _short_groups(failed) else -1
+        place += 1 if 0 in _short_pools(failed) else -1
     return passed or failed
 
 
-def _highest(bench: TrialRunner, counts: ReplicaCounts, to_beat: float) -> tuple[Trial | None, Trial | None]:
+def _highest(runner: TrialRunner, counts: ReplicaCounts, to_beat: float) -> tuple[Trial | None, Trial | None]:
     """The highest load above `to_beat` that passes, and the lowest that fails."""
-    ceiling, passed, failed = bench.design.most_load(counts), None, None
+    ceiling, passed, failed = runner.design.most_load(counts), None, None
     load = _rounded(to_beat * _ROUGH_TOLERANCE if to_beat > 0 else ceiling / _FIRST_GROWTH)
     while load < ceiling * _FIRST_GROWTH:
-        trial = bench.trial(counts, load)
+        trial = runner.trial(counts, load)
         passed, failed = (trial, failed) if trial.passed else (passed, trial)
         if passed:
             high = failed.load if failed else max(ceiling, passed.load * _ROUGH_TOLERANCE**2)
@@ -179,10 +177,10 @@ def _highest(bench: TrialRunner, counts: ReplicaCounts, to_beat: float) -> tuple
     return passed, failed
 
 
-def _short_groups(trial: Trial) -> list[int]:
+def _short_pools(trial: Trial) -> list[int]:
     if trial.design.kind != "disaggregated":
         return list(range(len(trial.counts)))
-    short = [group for group, name in enumerate(("ttft_ms", "tpot_ms")) if trial.misses.get(name, 0) > 1]
+    short = [pool for pool, name in enumerate(("ttft_ms", "tpot_ms")) if trial.slo_ratios.get(name, 0) > 1]
     return short or [0 if trial.queues_to_start else 1]
 
 
@@ -191,8 +189,8 @@ def largest(holds: Callable[[int], bool], most: int) -> int:
     return bisect_left(range(1, most + 1), True, key=lambda count: not holds(count))
 
 
-def _with(counts: ReplicaCounts, group: int, count: int) -> ReplicaCounts:
-    return (*counts[:group], count, *counts[group + 1 :])
+def _with(counts: ReplicaCounts, pool: int, count: int) -> ReplicaCounts:
+    return (*counts[:pool], count, *counts[pool + 1 :])
 
 
 def _rounded(load: float) -> float:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, product
 
 from tokenroof.base.workers import Advance, Workers
-from tokenroof.planning.designs import FleetDesign, Group
+from tokenroof.cost.kv_transfer import can_transfer
+from tokenroof.deploy.fleet import Role
+from tokenroof.planning.candidates import Candidate, batch_limits
+from tokenroof.planning.fleet_designs import FleetDesign
 from tokenroof.planning.goal import Goal
 from tokenroof.planning.mixed_fleets import Mix, mix
 from tokenroof.planning.near_misses import at_its_best, by_distance, most_promising
-from tokenroof.planning.replica_configs import ReplicaConfig, batch_limits
 from tokenroof.planning.replica_counts import Confirmation, Order, bound, confirm, score, size_roughly
 from tokenroof.planning.trials import Trial
 
@@ -18,14 +20,15 @@ PLANS = 3
 # Designs go out in waves, each pruned by those before it. Their sizes do not depend on the workers,
 # and so neither do the results.
 _WAVES = (2, 4, 8, 16, 16)
+_PHASES: tuple[Role, ...] = ("prefill", "decode")
 _RUNNER_UP = 1.5
-_SHAPES_A_POOL, _KINDS_IN_A_MIX = 2, 5
+_CANDIDATES_A_POOL, _KINDS_IN_A_MIX = 2, 5
 
 
 @dataclass
 class Search:
-    question: Goal
-    shapes: Sequence[ReplicaConfig]
+    goal: Goal
+    candidates: Sequence[Candidate]
     workers: Workers
     progress: Advance
     rough: list[Trial] = field(default_factory=list)  # the outcome of each design that was simulated
@@ -39,21 +42,20 @@ class Search:
             self.progress(done, stages)
 
     def _stages(self) -> Iterator[None]:
-        question = self.question
-        groups = self._groups("both")
-        aggregated = [FleetDesign((group,)) for group in groups if group.carrying.load]
-        split = list(self._disaggregated()) if question.scenario.disaggregation else []
-        self.designs = len(groups) + len(split)
+        goal = self.goal
+        pools = self._pools("both")
+        aggregated = [FleetDesign((pool,)) for pool in pools if pool.capacity.load]
+        split = list(self._disaggregated()) if goal.searches_disaggregation else []
+        self.designs = len(pools) + len(split)
 
         yield from self._in_waves(aggregated, rivals=PLANS)
         variants = [
-            FleetDesign((Group("both", shape, shape.carrying(question)),))
-            for trial in self._ranked(self.rough)[:1] or by_distance(question, self.rough)[:2]
-            for group in trial.design.groups
-            for shape in islice(batch_limits(question, group.shape, group.carrying), 1, None)
-            if shape.memory.sequences_per_rank(question.longest_context) >= 1
+            FleetDesign((pool.estimated(goal),))
+            for trial in self._ranked(self.rough)[:1] or by_distance(goal, self.rough)[:2]
+            for pool in islice(batch_limits(goal, trial.design.pools[0]), 1, None)
+            if pool.holds(goal.longest_context)
         ]
-        self._size([each for each in variants if each.groups[0].carrying.load], self._cutoff(self.rough, 1))
+        self._size([each for each in variants if each.pools[0].capacity.load], self._cutoff(self.rough, 1))
         yield
         # A split or mixed fleet is more to run, so it is of interest only if it beats every plain one.
         plain = list(self.rough)
@@ -61,7 +63,7 @@ class Search:
         yield from self._in_waves(split, rivals=1, since=len(plain))
         self._confirm(self.rough, rivals=PLANS)
         yield
-        if question.scenario.mixed_fleet and question.load is not None and not question.closed:
+        if goal.searches_mixed_fleets and goal.load is not None and not goal.closed:
             self._mix(aggregated)
         yield
 
@@ -70,88 +72,82 @@ class Search:
 
     def _ranked(self, trials: Sequence[Trial], with_variants: bool = False) -> list[Trial]:
         """Those that passed, best first. Without variants, there is one of each sharding."""
-        question, by_make = self.question, dict[object, Trial]()
+        goal, by_config = self.goal, dict[object, Trial]()
 
         def rank(trial: Trial) -> tuple[float, ...]:
-            return round(score(question, trial), 9), len(trial.counts), trial.footing.devices, trial.miss
+            return round(score(goal, trial), 9), len(trial.counts), trial.bill.devices, trial.slo_ratio
 
         for trial in sorted(trials, key=rank):
-            if trial.passed and not trial.design.exceeded(question, trial.counts, trial.watts):
-                make = [group.shape.make for group in trial.design.groups]
-                by_make.setdefault(id(trial) if with_variants else str(make), trial)
-        return list(by_make.values())
+            if trial.passed and not trial.design.exceeded(goal, trial.counts, trial.watts):
+                config = [pool.config for pool in trial.design.pools]
+                by_config.setdefault(id(trial) if with_variants else str(config), trial)
+        return list(by_config.values())
 
     def nearest_miss(self) -> Trial | None:
         """Of a search that found no plan: the cheapest fleet that comes about as near as any can."""
-        question = self.question
+        goal = self.goal
         tried = [*self.confirmed, *(each for each in self.rough if not each.passed)]
-        tried += self.workers(at_its_best, most_promising(question, self._groups("both")))
-        if (nearest := next(iter(by_distance(question, tried)), None)) is None:
+        tried += self.workers(at_its_best, most_promising(goal, self._pools("both")))
+        if (nearest := next(iter(by_distance(goal, tried)), None)) is None:
             return None
-        if nearest.overloaded or nearest.rejected or nearest.miss <= 1:
+        if nearest.overloaded or nearest.rejected or nearest.slo_ratio <= 1:
             return nearest
-        limits = {name: limit * max(nearest.misses[name], 1) for name, limit in question.limits.items()}
-        relaxed = replace(question, scenario=question.scenario.model_copy(update=limits))
-        search = Search(relaxed, self.shapes, self.workers, self.progress)
+        limits = {name: limit * max(nearest.slo_ratios[name], 1) for name, limit in goal.slo.limits.items()}
+        relaxed = replace(goal, slo=replace(goal.slo, limits=limits))
+        search = Search(relaxed, self.candidates, self.workers, self.progress)
         search.run()
-        cheapest = min([*search.best()[:1], nearest], key=lambda trial: score(question, trial))
+        cheapest = min([*search.best()[:1], nearest], key=lambda trial: score(goal, trial))
         if cheapest is nearest:
             return nearest
-        misses = {
-            name: cheapest.misses[name] * limits[name] / limit for name, limit in question.limits.items()
+        slo_ratios = {
+            name: cheapest.slo_ratios[name] * limits[name] / limit for name, limit in goal.slo.limits.items()
         }
-        groups = (
-            each._replace(carrying=each.shape.carrying(question, each.role))
-            for each in cheapest.design.groups
-        )
-        return replace(cheapest, misses=misses, design=replace(cheapest.design, groups=tuple(groups)))
+        pools = (each.estimated(goal, each.role) for each in cheapest.design.pools)
+        return replace(cheapest, slo_ratios=slo_ratios, design=replace(cheapest.design, pools=tuple(pools)))
 
-    def _groups(self, role: str) -> list[Group]:
-        groups = []
-        for shape in self.shapes:
-            carrying = shape.carrying(self.question, role)
-            usual = next(batch_limits(self.question, shape, carrying))
-            fits = usual.memory.sequences_per_rank(self.question.longest_context) >= 1
-            groups.append(Group(role, usual if fits else shape, carrying))
-        return groups
+    def _pools(self, role: Role) -> list[Candidate]:
+        pools = []
+        for pool in self.candidates:
+            estimated = pool.estimated(self.goal, role)
+            usual = next(batch_limits(self.goal, estimated))
+            pools.append(usual if usual.holds(self.goal.longest_context) else estimated)
+        return pools
 
     def _disaggregated(self) -> Iterator[FleetDesign]:
-        if self.question.lengths()[0].output_tokens <= 1:
+        if self.goal.lengths()[0].output_tokens <= 1:
             return
         pools = []
-        for role in ("prefill", "decode"):
-            linked = [group for group in self._groups(role) if group.carrying.load and group.shape.can_send]
+        for role in _PHASES:
+            linked = [
+                pool for pool in self._pools(role) if pool.capacity.load and can_transfer(pool.deployment)
+            ]
             if (
                 role == "prefill"
             ):  # a pipeline makes a prompt no quicker, so it is only for what needs the room
-                flat = {group.shape.hardware for group in linked if group.shape.options["pp"] == 1}
-                linked = [
-                    each
-                    for each in linked
-                    if each.shape.options["pp"] == 1 or each.shape.hardware not in flat
-                ]
-            by_dtypes: dict[tuple[str, str], list[Group]] = {}
-            for group in sorted(linked, key=self._promise):
-                by_dtypes.setdefault(group.shape.dtypes, []).append(group)
+                flat = {pool.hardware for pool in linked if pool.options["pp"] == 1}
+                linked = [each for each in linked if each.options["pp"] == 1 or each.hardware not in flat]
+            by_dtypes: dict[tuple[str, str], list[Candidate]] = {}
+            for pool in sorted(linked, key=self._promise):
+                by_dtypes.setdefault(pool.dtypes, []).append(pool)
             pools.append(by_dtypes)
         for dtypes, senders in pools[0].items():
-            for pair in product(senders[:_SHAPES_A_POOL], pools[1].get(dtypes, [])[:_SHAPES_A_POOL]):
+            for pair in product(senders[:_CANDIDATES_A_POOL], pools[1].get(dtypes, [])[:_CANDIDATES_A_POOL]):
                 yield FleetDesign(pair)
 
-    def _promise(self, group: Group) -> tuple[float, float]:
+    def _promise(self, pool: Candidate) -> tuple[float, float]:
         """What a pool of it would take, whole replicas counted; and what it takes for each request."""
-        if group.role == "prefill":  # the less of the limit is left for waiting, the idler it must be
-            kept = group.carrying.rate * (1 - group.carrying.miss / 2)
-            group = group._replace(carrying=group.carrying._replace(load=kept, rate=kept))
-        question, alone = self.question, FleetDesign((group,))
-        each = alone.footing((1,)).score(question) / group.carrying.rate
-        if question.load is None:
-            return float(alone.exceeded(question, (2,)) is not None), each
-        return (0.0 if question.closed else bound(question, alone)), each
+        if pool.role == "prefill":  # the less of the limit is left for waiting, the idler it must be
+            kept = pool.capacity.rate * (1 - pool.capacity.slo_ratio / 2)
+            pool = replace(pool, capacity=pool.capacity._replace(load=kept, rate=kept))
+        goal, alone = self.goal, FleetDesign((pool,))
+        each = goal.score(alone.least_bill((1,))) / pool.capacity.rate
+        if goal.load is None:
+            return float(alone.exceeded(goal, (2,)) is not None), each
+        return (0.0 if goal.closed else bound(goal, alone)), each
 
     def _in_waves(self, designs: Sequence[FleetDesign], rivals: int, since: int = 0) -> Iterator[None]:
         """They compete with the confirmed plans, and with the rough ones from `since` on."""
-        bounds = [bound(self.question, design) for design in designs]
+        bounds = [bound(self.goal, design) for design in designs]
         # Of equal bounds, the design with the most to spare is the likeliest to reach it.
         order = sorted(
             range(len(designs)), key=lambda place: (round(bounds[place], 9), self._tightness(designs[place]))
@@ -164,19 +160,19 @@ class Search:
             yield
 
     def _tightness(self, design: FleetDesign) -> float:
-        load = self.question.load
-        return load / design.most_load(design.least_counts(self.question, load)) if load else 0.0
+        load = self.goal.load
+        return load / design.most_load(design.least_counts(self.goal, load)) if load else 0.0
 
     def _cutoff(self, trials: Sequence[Trial], rivals: int) -> float:
         """Runners-up are wanted too, but not ones that are far behind."""
-        scores = [score(self.question, trial) for trial in self._ranked(trials)]
+        scores = [score(self.goal, trial) for trial in self._ranked(trials)]
         if not scores:
             return math.inf
         behind = scores[0] * (_RUNNER_UP if scores[0] > 0 else 1 / _RUNNER_UP)
         return min([behind, *scores[rivals - 1 : rivals]]) - 1e-9
 
     def _size(self, designs: Sequence[FleetDesign], cutoff: float) -> None:
-        orders = [Order(self.question, design, cutoff) for design in designs]
+        orders = [Order(self.goal, design, cutoff) for design in designs]
         self.rough += filter(None, self.workers(size_roughly, orders))
 
     def _confirm(self, trials: Sequence[Trial], rivals: int) -> None:
@@ -184,28 +180,28 @@ class Search:
         waiting = [each for each in self._ranked(trials, with_variants=True) if id(each) not in self._taken]
         while waiting:
             cutoff = self._cutoff(self.confirmed, rivals)
-            waiting = [trial for trial in waiting if score(self.question, trial) < cutoff]
+            waiting = [trial for trial in waiting if score(self.goal, trial) < cutoff]
             places = max(1, rivals - len(self.best()))
             wave, waiting = waiting[:places], waiting[places:]
             self._taken.update(map(id, wave))
             self.confirmed += filter(
-                None, self.workers(confirm, [Confirmation(self.question, each, cutoff) for each in wave])
+                None, self.workers(confirm, [Confirmation(self.goal, each, cutoff) for each in wave])
             )
 
     def _mix(self, aggregated: Sequence[FleetDesign]) -> None:
-        """Each device's best confirmed shape, and its most economical one."""
-        question = self.question
-        leaders: dict[str, Group] = {}
+        """Each device's best confirmed pool, and its most economical one."""
+        goal = self.goal
+        leaders: dict[str, Candidate] = {}
         for trial in self.best():
             if trial.design.kind == "aggregated":
-                leaders.setdefault(trial.design.groups[0].shape.hardware, trial.design.groups[0])
-        thrifty: dict[str, Group] = {}
-        for group in sorted(
-            (design.groups[0] for design in aggregated), key=lambda each: self._promise(each)[1]
+                leaders.setdefault(trial.design.pools[0].hardware, trial.design.pools[0])
+        thrifty: dict[str, Candidate] = {}
+        for pool in sorted(
+            (design.pools[0] for design in aggregated), key=lambda each: self._promise(each)[1]
         ):
-            thrifty.setdefault(group.shape.hardware, group)
+            thrifty.setdefault(pool.hardware, pool)
         kinds = list((thrifty | leaders).values())[:_KINDS_IN_A_MIX]
         if len(kinds) > 1:
             self.confirmed += filter(
-                None, self.workers(mix, [Mix(question, kinds, self._cutoff(self.confirmed, 1))])
+                None, self.workers(mix, [Mix(goal, kinds, self._cutoff(self.confirmed, 1))])
             )

@@ -1,26 +1,27 @@
-"""Simulates a design with given numbers of replicas, and judges it against the limits."""
+"""Simulates a design with given numbers of replicas, and judges it against the SLO."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tokenroof.base.arrays import Values
-from tokenroof.planning.designs import FleetCost, FleetDesign, ReplicaCounts
+from tokenroof.cost.bill import Bill
+from tokenroof.deploy.fleet import Fleet, scaled_down
+from tokenroof.planning.fleet_designs import FleetDesign, ReplicaCounts
 from tokenroof.planning.goal import MOST_REQUESTS, Goal
-from tokenroof.serving.fleets import router_of, scaled_down
+from tokenroof.serving.engine_pools import EnginePool, start_engines
 from tokenroof.serving.overload import verdict_of
-from tokenroof.serving.pools import EnginePool, pools_of
 from tokenroof.serving.request_times import Times, pool_numbers
 from tokenroof.serving.result import device_watts
 from tokenroof.serving.run import Run, run
 from tokenroof.serving.windows import Window, steady_window, whole_run
 
-# A larger fleet is judged by a cell of it with the same load on each replica. Small fleets even out
+# A larger fleet is judged by a scaled-down copy with the same load on each replica. Small fleets even out
 # bursts less well than large ones, so that errs on the safe side.
-_WHOLE_UP_TO, _CELL = 16, 8
-_CELL_MISMATCH = 1.05
+_WHOLE_UP_TO, _PART = 16, 8
+_PART_MISMATCH = 1.05
 _LEAST_REQUESTS, _LIFETIMES, _TAIL_REQUESTS = 3000, 16, 150
 _ROUGH_DIVISOR, _FINE_FROM = 4, 12
 # The run is cut into batches, whose scatter gives a percentile's standard error. Another seed has an
@@ -38,114 +39,113 @@ class Trial:
     load: float
     requests: int  # for the whole fleet, at the run length that was simulated
     latencies: Mapping[str, float]  # at the asked percentile
-    misses: Mapping[str, float]  # each latency, with its margin, over its limit
+    slo_ratios: Mapping[str, float]  # each latency plus its margin, over its limit
     overloaded: bool
     rejected: bool
     queues_to_start: bool  # rather than between tokens
-    watts: tuple[float, ...]  # of each group's mean device
+    watts: tuple[float, ...]  # of each pool's mean device
     in_flight: float
     requests_per_s: float
     duration_s: float
-    missing_groups: tuple[int, ...]  # whose own requests miss a limit
+    missing_pools: tuple[int, ...]  # whose own requests miss a limit
 
     @property
-    def miss(self) -> float:
-        return max(self.misses.values(), default=0.0)
+    def slo_ratio(self) -> float:
+        return max(self.slo_ratios.values(), default=0.0)
 
     @property
     def passed(self) -> bool:
-        return self.miss <= 1 and not self.overloaded and not self.rejected
+        return self.slo_ratio <= 1 and not self.overloaded and not self.rejected
 
     @property
-    def footing(self) -> FleetCost:
-        return self.design.footing(self.counts, self.watts)
+    def bill(self) -> Bill:
+        return self.design.bill(self.watts, self.counts)
 
 
 @dataclass(frozen=True)
 class TrialRunner:
-    """One design under test."""
+    """Runs the trials of one design."""
 
-    question: Goal
+    goal: Goal
     design: FleetDesign
     rough: bool = False  # a short run with no margin, which finds where to look
 
-    _pools: list[EnginePool] = field(default_factory=list)  # built when first wanted
+    _started: list[Fleet[EnginePool]] = field(default_factory=list)  # shared with its rough copy
 
     def roughly(self) -> "TrialRunner":
         return replace(self, rough=True)
 
     @property
-    def pools(self) -> Sequence[EnginePool]:
-        if not self._pools:
-            question = self.question
-            scenario = self.design.scenario(question, (1,) * len(self.design.groups), 1.0, 1)
-            self._pools.extend(pools_of(scenario, question.sample, question.library))
-        return self._pools
+    def engines(self) -> Fleet[EnginePool]:
+        """They are started once, and only if a trial is run."""
+        if not self._started:
+            fleet = replace(self.design, router=self.goal.router)
+            self._started.append(start_engines(fleet, self.goal.sample, 1 if self.goal.closed else None))
+        return self._started[0]
 
     def trial(self, counts: ReplicaCounts, load: float) -> Trial:
-        question = self.question
-        if question.scenario.trace:
-            return self._judged(counts, load, counts, len(question.sample))
-        cell = self.cell(counts)
-        requests = self.run_length(counts, cell, load)
+        goal = self.goal
+        if goal.has_trace:
+            return self._judged(counts, load, counts, len(goal.sample))
+        part = self.scaled_down(counts)
+        requests = self.run_length(counts, part, load)
         if self.rough:
-            return self._judged(counts, load, cell, requests // _ROUGH_DIVISOR)
-        trial = self._judged(counts, load, cell, requests)
+            return self._judged(counts, load, part, requests // _ROUGH_DIVISOR)
+        trial = self._judged(counts, load, part, requests)
         # Where one more replica is a large step, a longer run that narrows the margin is worth its time.
-        coarse = question.load is not None and min(counts) < _FINE_FROM
-        if coarse and not trial.overloaded and self._bare_miss(trial) <= 1 < trial.miss:
-            return self._judged(counts, load, cell, max(requests, min(4 * requests, MOST_REQUESTS)))
+        coarse = goal.load is not None and min(counts) < _FINE_FROM
+        if coarse and not trial.overloaded and self._ratio_without_margin(trial) <= 1 < trial.slo_ratio:
+            return self._judged(counts, load, part, max(requests, min(4 * requests, MOST_REQUESTS)))
         return trial
 
-    def cell(self, counts: ReplicaCounts) -> ReplicaCounts:
-        """The fewest replicas, from a handful up, that keep the groups in proportion."""
+    def scaled_down(self, counts: ReplicaCounts) -> ReplicaCounts:
+        """The fewest replicas, from a handful up, that keep the pools in proportion."""
         total = sum(counts)
         if total <= _WHOLE_UP_TO:
             return counts
-        affordable = (
-            MOST_REQUESTS / 2 / _LIFETIMES / max(group.carrying.batch for group in self.design.groups)
-        )
-        return scaled_down(counts, min(_CELL, int(affordable)), _CELL_MISMATCH)[0]
+        affordable = MOST_REQUESTS / 2 / _LIFETIMES / max(pool.capacity.batch for pool in self.design.pools)
+        return scaled_down(counts, min(_PART, int(affordable)), _PART_MISMATCH)[0]
 
-    def run_length(self, counts: ReplicaCounts, cell: ReplicaCounts, load: float) -> int:
-        groups = [
-            each for each in zip(counts, cell, self.design.groups, strict=True) if each[2].role != "prefill"
+    def run_length(self, counts: ReplicaCounts, part: ReplicaCounts, load: float) -> int:
+        pools = [
+            each for each in zip(counts, part, self.design.pools, strict=True) if each[2].role != "prefill"
         ]
-        running = sum(count * group.carrying.batch for _, count, group in groups)
+        running = sum(count * pool.capacity.batch for _, count, pool in pools)
         # A lighter load has fewer requests in flight, by Little's law at least in proportion.
-        carried = sum(count * group.carrying.rate for count, _, group in groups)
-        running *= 1.0 if self.question.closed else min(load / (carried or load), 1.0)
-        wanted = max(_LEAST_REQUESTS, _LIFETIMES * running, _TAIL_REQUESTS / (1 - self.question.quantile))
-        return max(self.question.scenario.requests or 0, round(min(wanted, MOST_REQUESTS)))
+        served = sum(count * pool.capacity.rate for count, _, pool in pools)
+        running *= 1.0 if self.goal.closed else min(load / (served or load), 1.0)
+        wanted = max(_LEAST_REQUESTS, _LIFETIMES * running, _TAIL_REQUESTS / (1 - self.goal.slo.quantile))
+        return max(self.goal.workload.count or 0, round(min(wanted, MOST_REQUESTS)))
 
-    def simulated(self, cell: ReplicaCounts, fleet_load: float, scale: float, requests: int) -> Run:
-        """The cell is this share of the fleet."""
-        question, load = self.question, fleet_load * scale
-        pools = [replace(pool, replicas=count) for pool, count in zip(self.pools, cell, strict=True)]
-        clients = math.ceil(load - 1e-9) if question.closed else None
-        traffic = question.traffic(load, max(requests, 1), scale)
-        return run(pools, traffic, router_of(pools[-1].scenario, pools, traffic.block_tokens), clients)
+    def simulated(self, part: ReplicaCounts, fleet_load: float, scale: float, requests: int) -> Run:
+        """The part is this share of the fleet."""
+        goal, load = self.goal, fleet_load * scale
+        clients = math.ceil(load - 1e-9) if goal.closed else None
+        return run(self.engines.resized(part), goal.traffic(load, max(requests, 1), scale), clients)
 
-    def _judged(self, counts: ReplicaCounts, load: float, cell: ReplicaCounts, requests: int) -> Trial:
-        question = self.question
-        scale = max(part / whole for part, whole in zip(cell, counts, strict=True))
-        finished = self.simulated(cell, load, scale, requests)
+    def _judged(self, counts: ReplicaCounts, load: float, part: ReplicaCounts, requests: int) -> Trial:
+        goal = self.goal
+        scale = max(part / whole for part, whole in zip(part, counts, strict=True))
+        finished = self.simulated(part, load, scale, requests)
         times = Times.of(finished)
-        verdict, confirming = verdict_of(finished, times), question.seeded and not self.rough
+        verdict, confirming = (
+            verdict_of(finished, times, goal.workload, goal.slo),
+            goal.workload.seeded and not self.rough,
+        )
         overloaded = verdict.overloaded or (confirming and verdict.backlog_share > _DOUBTFUL_BACKLOG)
-        window = steady_window(finished, times) if question.steady else None
-        if question.steady and confirming and not (window or overloaded) and times.served.any():
+        window = steady_window(finished, times) if goal.workload.is_open_loop else None
+        if goal.workload.is_open_loop and confirming and not (window or overloaded) and times.served.any():
             if 2 * requests <= _LONGEST_TRIAL:
-                return self._judged(counts, load, cell, 2 * requests)
+                return self._judged(counts, load, part, 2 * requests)
             overloaded = True  # it has been filling all this time
         window = window or whole_run(times)
-        latencies, misses = {}, {}
+        latencies, slo_ratios = {}, {}
         for name in ("ttft_ms", "tpot_ms"):
             latencies[name], margin = self._percentile(getattr(times, name)[window.requests])
-            if name in question.limits:
-                misses[name] = float(np.nan_to_num(latencies[name] + margin)) / question.limits[name]
+            if name in goal.slo.limits:
+                slo_ratios[name] = float(np.nan_to_num(latencies[name] + margin)) / goal.slo.limits[name]
         # What passes the longest context is rejected by any fleet, which the percentile may allow.
-        accepted = finished.requests.contexts <= question.longest_context
+        accepted = finished.requests.contexts <= goal.longest_context
         seconds = (window.seconds or 1.0) * scale
         present = window.share_of(times.arrived, times.done) * (times.done - times.arrived)
         return Trial(
@@ -154,9 +154,9 @@ class TrialRunner:
             load=load,
             requests=math.ceil(requests / scale),
             latencies=latencies,
-            misses=misses,
+            slo_ratios=slo_ratios,
             overloaded=overloaded,
-            rejected=bool(accepted.mean() < question.quantile or not times.served[accepted].all()),
+            rejected=bool(accepted.mean() < goal.slo.quantile or not times.served[accepted].all()),
             queues_to_start=bool(np.nansum(times.admitted - times.arrived) > np.sum(times.waited)),
             watts=tuple(
                 float(each.mean()) for each in device_watts(finished, window.start_s, window.seconds)
@@ -164,37 +164,37 @@ class TrialRunner:
             in_flight=float(np.nansum(present)) / seconds,
             requests_per_s=window.completed(times)[0] / seconds,
             duration_s=times.duration_s,
-            missing_groups=self._missing_groups(finished, times, window),
+            missing_pools=self._missing_pools(finished, times, window),
         )
 
-    def _missing_groups(self, finished: Run, times: Times, window: Window) -> tuple[int, ...]:
+    def _missing_pools(self, finished: Run, times: Times, window: Window) -> tuple[int, ...]:
         if self.design.kind != "mixed":
             return ()
-        groups = np.where(window.requests, pool_numbers(finished), -1)
+        pools = np.where(window.requests, pool_numbers(finished), -1)
         return tuple(
-            group
-            for group in range(len(finished.pools))
+            pool
+            for pool in range(len(finished.pools))
             if any(
-                sum(self._percentile(getattr(times, name)[groups == group])) > limit
-                for name, limit in self.question.limits.items()
+                sum(self._percentile(getattr(times, name)[pools == pool])) > limit
+                for name, limit in self.goal.slo.limits.items()
             )
         )
 
     def _percentile(self, values: Values) -> tuple[float, float]:
         """And the margin that another seed is unlikely to pass."""
-        values, quantile = values[np.isfinite(values)], self.question.quantile
+        values, quantile = values[np.isfinite(values)], self.goal.slo.quantile
         if not values.size:
             return math.nan, 0.0
         margin = 0.0
-        if self.question.seeded and not self.rough and values.size >= 2 * _BATCHES:
+        if self.goal.workload.seeded and not self.rough and values.size >= 2 * _BATCHES:
             # A closed loop's first batch has the opening burst, which is the same under any seed.
-            batches = np.array_split(values, _BATCHES + self.question.closed)[-_BATCHES:]
+            batches = np.array_split(values, _BATCHES + self.goal.closed)[-_BATCHES:]
             scatter = np.std([np.quantile(batch, quantile) for batch in batches], ddof=1)
             margin = _STANDARD_ERRORS * math.sqrt(2 / _BATCHES) * float(scatter)
         return float(np.quantile(values, quantile)), margin
 
-    def _bare_miss(self, trial: Trial) -> float:
-        limits = self.question.limits
+    def _ratio_without_margin(self, trial: Trial) -> float:
+        limits = self.goal.slo.limits
         return max(
             (np.nan_to_num(trial.latencies[name]) / limit for name, limit in limits.items()), default=0.0
         )

@@ -10,10 +10,8 @@ from tokenroof.architectures.blocks import Attention
 from tokenroof.architectures.model import Model
 from tokenroof.base.errors import InputError
 from tokenroof.deploy.decode_methods import decoding_of
-from tokenroof.deploy.deployments import deployment_of
 from tokenroof.deploy.library import Library
-from tokenroof.deploy.sites import site_of
-from tokenroof.deploy.warnings import price_note
+from tokenroof.deploy.pools import pool_choices
 from tokenroof.reasoning.comparison import price
 from tokenroof.reasoning.flop_counts import PAPER_RIDGE, ridge_of, tally_of
 from tokenroof.reasoning.result import Reasoning
@@ -76,7 +74,7 @@ def _with_strategies(result: Reasoning, scenario: Scenario, library: Library) ->
         price_note=_price_note(scenario, library),
         warnings=[
             *result.warnings,
-            *_cautions(scenario, tally.model, shares=samples > 1),
+            *_warnings(scenario, tally.model, shares=samples > 1),
             *(text for _, warnings in priced for text in warnings),
         ],
     )
@@ -101,7 +99,7 @@ def _with_frontier(
         winner_changes=winner_changes(frontier),
         graded=grading.models,
         price_note=_price_note(first, library),
-        warnings=[*result.warnings, *grading.warnings, *_cautions(first, library.model(first), shares=True)],
+        warnings=[*result.warnings, *grading.warnings, *_warnings(first, library.model(first), shares=True)],
     )
     return result, scenario if scenario.model is None else first
 
@@ -109,11 +107,10 @@ def _with_frontier(
 def _price_note(scenario: Scenario, library: Library) -> str | None:
     if scenario.hardware is None:
         return None
-    deployment = deployment_of(scenario, library)
-    return price_note(scenario, deployment, site_of(scenario, deployment.device))
+    return next(pool_choices(scenario, library)).assumptions.price_note
 
 
-def _cautions(scenario: Scenario, model: Model, shares: bool) -> Iterator[str]:
+def _warnings(scenario: Scenario, model: Model, shares: bool) -> Iterator[str]:
     if model.diffuses or {scenario.diffusion, scenario.speculation, scenario.draft_model} - {None, "none"}:
         yield "FLOPs and eFLOPs count plain decoding; only costs on hardware have speculation or diffusion."
     if scenario.chunk_tokens:

@@ -132,6 +132,6 @@ def _dollars(lengths: Values, sizes: list[int], scenario: Scenario, library: Lib
     if count:
         stages = sampled(scenario.input_tokens, np.tile(lengths[:count], len(sizes)), np.repeat(sizes, count))
         replica = BusyReplica.holding(stages, scenario, library)
-        usd[:, :count] = replica.bill(stages, replica.load).usd.reshape(len(sizes), -1)
+        usd[:, :count] = replica.costs(stages, replica.load).usd.reshape(len(sizes), -1)
         warnings += replica.warnings
     return _Prices(lengths, usd, count > 0, warnings)

@@ -64,7 +64,7 @@ def price(
     costs = _on_hardware(counted, strategy, replicas, scenario.answer_tokens)
     replica, stages = replicas[0]
     if scenario.attention != "cascade" and np.any(
-        stages.sequences > replica.memory.sequences(stages.context + stages.output)
+        stages.sequences > replica.pool.memory.sequences(stages.context + stages.output)
     ):
         replica.warnings[
             f"The samples of {strategy.name} do not all fit at their full length; preemption is not counted."
@@ -77,9 +77,9 @@ def _on_hardware(
     counted: StrategyCost, strategy: Strategy, replicas: list[tuple[BusyReplica, Stages]], answer_tokens: int
 ) -> StrategyCost:
     pauses_s = strategy.pause_s * (len(replicas[0][1].output) - 1)
-    bills = [replica.bill_with_pauses(stages, pauses_s, replica.load) for replica, stages in replicas]
-    alone = [replica.bill(stages, stages.sequences, warns=False) for replica, stages in replicas]
-    devices = [replica.memory.deployment.sharding.devices for replica, _ in replicas]
+    bills = [replica.costs_with_pauses(stages, pauses_s, replica.load) for replica, stages in replicas]
+    alone = [replica.costs(stages, stages.sequences, warns=False) for replica, stages in replicas]
+    devices = [replica.pool.memory.deployment.sharding.devices for replica, _ in replicas]
 
     def end(parts: list[StageCosts]) -> float:
         return float(sum(np.sum(bill.seconds) for bill in parts) + pauses_s)

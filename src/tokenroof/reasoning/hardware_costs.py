@@ -8,18 +8,17 @@ import numpy as np
 
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
-from tokenroof.cost.memory import MemoryBudget
 from tokenroof.cost.power import idle_watts
-from tokenroof.deploy.candidates import pinned
+from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.library import Library
-from tokenroof.deploy.sites import site_of
+from tokenroof.deploy.pools import pinned
 from tokenroof.reasoning.strategies import Stages
 from tokenroof.scenario.options.replica import PriceOptions
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Evaluation, Infeasible, Points, answer
+from tokenroof.steady.estimator import Evaluation, Infeasible, Points, evaluate_rows
 from tokenroof.steady.modes import admissible
 
-_FIGURES = ("requests_per_s", "running_requests", "tpot_ms", "usd_per_request", "energy_j_per_request")
+_METRICS = ("requests_per_s", "running_requests", "tpot_ms", "usd_per_request", "energy_j_per_request")
 # What a separate verifier keeps of the scenario: the site and the hardware, but nothing that suits one model.
 _SITE_OPTIONS = (
     *("hardware", "with_", "engine", "engine_version", "gpu_memory_utilization"),
@@ -55,7 +54,7 @@ class BusyReplica:
 
     scenario: Scenario
     library: Library
-    memory: MemoryBudget
+    pool: Pool
     warnings: dict[str, None]  # in the order of their first appearance
 
     @classmethod
@@ -69,9 +68,9 @@ class BusyReplica:
         )
         (outcome,) = _answers(alone, longest, library)
         return cls(
-            pinned(scenario, outcome.memory.deployment),
+            pinned(scenario, outcome.pool.deployment),
             library,
-            outcome.memory,
+            outcome.pool,
             dict.fromkeys(outcome.warnings),
         )
 
@@ -80,23 +79,23 @@ class BusyReplica:
         """Sequences in flight; NaN is as many as fit."""
         return float(self.scenario.concurrency or np.nan)
 
-    def bill(self, stages: Stages, load: Values, warns: bool = True) -> StageCosts:
+    def costs(self, stages: Stages, load: Values, warns: bool = True) -> StageCosts:
         """The first sequence of each branch prefills its context, and the others find it cached."""
         stages = stages.spread()
         followers = stages.sequences - stages.branches
         own = _points(stages, load, follows=False)
-        first = other = self._figures(own, warns)
+        first = other = self._metrics(own, warns)
         if self.scenario.image_tokens:  # which pass the encoder only with the prompt's first prefill
-            later = self._figures(own, warns, **_NO_IMAGES)
+            later = self._metrics(own, warns, **_NO_IMAGES)
             first = {
                 name: np.where(stages.cached < stages.prompt, first[name], later[name]) for name in first
             }
         shares, sibling = self.scenario.attention == "cascade", first
         if shares and np.any(stages.branches > 1):  # of which only the first holds and reads the prompt
             prompt = {"prefix_caching": True, "prefix_tokens": int(stages.prompt[0]), "prefixes": 1}
-            sibling = self._figures(own, warns, **prompt, **_NO_IMAGES)
+            sibling = self._metrics(own, warns, **prompt, **_NO_IMAGES)
         if followers.any():
-            other = self._figures(
+            other = self._metrics(
                 _points(stages, load, follows=True), warns, prefix_caching=shares, **_NO_IMAGES
             )
 
@@ -117,47 +116,47 @@ class BusyReplica:
             bottleneck=other["bottleneck"],
         )
 
-    def bill_with_pauses(
+    def costs_with_pauses(
         self, stages: Stages, pauses_s: float, load: Values, warns: bool = True
     ) -> StageCosts:
         """Sequences keep their KV while they wait for a tool, so fewer run than the memory holds."""
-        bill = self.bill(stages, load, warns)
+        costs = self.costs(stages, load, warns)
         if not pauses_s:
-            return bill
-        in_flight = np.where(np.isnan(load), bill.room, load)
-        held, most = np.minimum(in_flight, bill.room), bill.running
-        active, share = bill.running * bill.replica_s, 1.0
+            return costs
+        in_flight = np.where(np.isnan(load), costs.room, load)
+        held, most = np.minimum(in_flight, costs.room), costs.running
+        active, share = costs.running * costs.replica_s, 1.0
         for _ in range(_MOST_ROUNDS):
             earlier, share = share, float(active.sum() / (active.sum() + pauses_s))
-            bill = self.bill(stages, np.clip(held * share, 1.0, np.maximum(most, 1.0)), warns=False)
-            active = bill.seconds
+            costs = self.costs(stages, np.clip(held * share, 1.0, np.maximum(most, 1.0)), warns=False)
+            active = costs.seconds
             if abs(share / earlier - 1) < _SETTLED:
                 break
         # With less than one sequence running on average, the replica idles and is still paid for.
-        idle_s = np.maximum(active * (1 + pauses_s / active.sum()) / held - bill.replica_s, 0.0)
+        idle_s = np.maximum(active * (1 + pauses_s / active.sum()) / held - costs.replica_s, 0.0)
         idle_s *= held * share < 1
-        deployment = self.memory.deployment
-        site, watts = site_of(self.scenario, deployment.device), idle_watts(deployment)
-        device_s = idle_s * deployment.sharding.devices
-        return bill._replace(
+        watts, device_s = idle_watts(self.pool.deployment), idle_s * self.pool.devices
+        return costs._replace(
             seconds=active + (active + pauses_s / len(active)) * (in_flight / held - 1),
-            replica_s=bill.replica_s + idle_s,
-            usd=bill.usd + site.paid_hours(device_s) * site.usd_per_hour(watts),
-            joules=bill.joules + device_s * watts,
+            replica_s=costs.replica_s + idle_s,
+            usd=costs.usd + self.pool.site.paid_hours(device_s) * self.pool.bill(watts).usd_per_hour,
+            joules=costs.joules + device_s * watts,
         )
 
-    def _figures(self, points: Points, warns: bool, **changes: object) -> dict[str, Values]:
-        figures = {name: np.empty(len(points.input_tokens)) for name in (*_FIGURES, "room", "bottleneck")}
+    def _metrics(self, points: Points, warns: bool, **changes: object) -> dict[str, Values]:
+        metrics = {name: np.empty(len(points.input_tokens)) for name in (*_METRICS, "room", "bottleneck")}
         for outcome in _answers(self.scenario.model_copy(update=changes), points, self.library):
-            room = np.maximum(admissible(outcome.memory, outcome.lengths), 1.0)
-            found = outcome.figures | {"room": room, "bottleneck": outcome.bottleneck}
-            for name, values in figures.items():
+            room = np.maximum(admissible(outcome.pool.memory, outcome.lengths), 1.0)
+            found = outcome.metrics | {"room": room, "bottleneck": outcome.bottleneck}
+            for name, values in metrics.items():
                 values[outcome.rows] = found[name]
             if warns:
-                self.warnings.update({text: None for text, rows in outcome.cautions.items() if np.any(rows)})
-        return figures | {
-            "replica_s": 1 / figures["requests_per_s"],
-            "share": 1 / figures["running_requests"],
+                self.warnings.update(
+                    {text: None for text, rows in outcome.row_warnings.items() if np.any(rows)}
+                )
+        return metrics | {
+            "replica_s": 1 / metrics["requests_per_s"],
+            "share": 1 / metrics["running_requests"],
         }
 
 
@@ -177,7 +176,7 @@ def _points(stages: Stages, load: Values, follows: bool) -> Points:
 
 
 def _answers(scenario: Scenario, points: Points, library: Library) -> Iterator[Evaluation]:
-    for outcome in answer(scenario, points, library):
+    for outcome in evaluate_rows(scenario, points, library):
         if isinstance(outcome, Infeasible):
-            raise InputError(outcome.reason) if outcome.memory is None else DoesNotFitError(outcome.reason)
+            raise InputError(outcome.reason) if outcome.pool is None else DoesNotFitError(outcome.reason)
         yield outcome

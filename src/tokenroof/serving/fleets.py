@@ -6,7 +6,6 @@ from itertools import accumulate
 
 from tokenroof.base.errors import InputError
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.serving.pools import EnginePool
 from tokenroof.workloads.routers import ROUTERS, RoutedRequest, Router
 
 

@@ -12,7 +12,7 @@ from tokenroof.cost.step_table import TICKS_PER_S
 from tokenroof.cost.step_terms import summed
 from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request_log import SEGMENT_FIELDS
-from tokenroof.serving.pools import EnginePool
+from tokenroof.serving.engine_pools import EnginePool
 
 
 class Segments(NamedTuple):
@@ -100,7 +100,7 @@ class Meter:
                     total = total + seconds * (getattr(slope, part) / slope.seconds)
             return total * lanes / sharding.pp
 
-        compute_share, bandwidth_share = pool.shares
+        compute_share, bandwidth_share = pool.device_shares
         busy = np.minimum(spent("seconds"), step_s) * compute_share
         seconds, joules = draw(
             pool.deployment,

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenroof.base.arrays import Values
+from tokenroof.deploy.slo import Slo
+from tokenroof.deploy.workload import Workload
 from tokenroof.serving.request_times import Times, served_by_pool
 from tokenroof.serving.run import Run
 from tokenroof.serving.windows import cache_warmup_share, steady_window
@@ -48,14 +50,13 @@ class Verdict:
         return not (self.near_capacity or self.still_filling or self.cache_warming)
 
 
-def verdict_of(run: Run, times: Times) -> Verdict:
+def verdict_of(run: Run, times: Times, workload: Workload, slo: Slo) -> Verdict:
     """That of the pool which does worst. A closed loop sends no faster than it is served."""
     if run.requests.arrival_s is None or not times.served.any():
         return Verdict()
-    scenario, pools = run.pools[0].scenario, served_by_pool(run, times)
-    recorded = scenario.trace is not None
+    pools, recorded = served_by_pool(run, times), workload.trace is not None
     ends = [_queue_at_end(each, recorded) for each in pools]
-    peaks = [_peak(each, (scenario.ttft_ms or 0.0) / 1e3) for each in pools] if recorded else []
+    peaks = [_peak(each, slo.limits.get("ttft_ms", 0.0) / 1e3) for each in pools] if recorded else []
     peak = max(filter(None, peaks), default=None)
     certain = peak is not None or any(each.growing and not each.near_capacity for each in ends)
     growing = any(each.growing for each in ends)

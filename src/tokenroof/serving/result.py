@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenroof.base.arrays import Values, known
 from tokenroof.base.results import Result
+from tokenroof.cost.bill import total_bill
 from tokenroof.cost.power import idle_watts, peak_watts
 from tokenroof.deploy.summary import ReplicaSettings, TierUse
 from tokenroof.serving.meter import Segments
@@ -158,28 +159,22 @@ def costs(run: Run, times: Times, window: Window, watts: list[Values]) -> RunCos
 
 
 def _costs(run: Run, times: Times, window: Window, watts: list[Values]) -> RunCosts:
-    power = hourly = operational = embodied = 0.0
-    for number, each in enumerate(watts):
-        pool, devices = run.pools[number], _devices(run, number)
-        serving = float(np.mean(each))
-        mean = pool.site.mean_watts(serving, idle_watts(pool.deployment))
-        power += serving * devices
-        hourly += pool.site.usd_per_hour(mean) * devices
-        operational += pool.site.operational_g_per_hour(mean) * devices
-        embodied += pool.site.embodied_g_per_hour * devices
+    serving = [(float(np.mean(each)), _devices(run, number)) for number, each in enumerate(watts)]
+    bill = total_bill(pool.bill(*each) for pool, each in zip(run.pools, serving, strict=False))
+    power, hourly = sum(each * devices for each, devices in serving), bill.usd_per_hour
     seconds = window.seconds * run.share  # of the whole fleet, which the simulated requests pay for
     paid_hours = run.pools[0].site.paid_hours(seconds)
     per_million = 1e6 / (window.completed(times)[1] or math.nan)
     figures = {
-        "power_w_per_device": power / devices_of(run) if seconds else math.nan,
+        "power_w_per_device": power / bill.devices if seconds else math.nan,
         "energy_j_per_output_token": power * seconds * per_million / 1e6,
         "energy_kwh": power * seconds / 3.6e6,
         "usd_per_hour": hourly,
         "usd": hourly * paid_hours,
         "usd_per_million_output_tokens": hourly * paid_hours * per_million,
-        "gco2e": (operational + embodied) * paid_hours,
-        "gco2e_per_million_output_tokens": (operational + embodied) * paid_hours * per_million,
-        "operational_gco2e_per_million_output_tokens": operational * paid_hours * per_million,
+        "gco2e": bill.g_per_hour * paid_hours,
+        "gco2e_per_million_output_tokens": bill.g_per_hour * paid_hours * per_million,
+        "operational_gco2e_per_million_output_tokens": bill.operational_g_per_hour * paid_hours * per_million,
     }
     return RunCosts(**{name: known(value) for name, value in figures.items()})
 
@@ -193,7 +188,7 @@ def _kv_ramps(segments: Segments) -> tuple[Values, Values, Values, Values]:
 
 
 def _devices(run: Run, number: int) -> int:
-    return run.replicas[number] * run.pools[number].deployment.sharding.devices
+    return run.replicas[number] * run.pools[number].devices
 
 
 def _listed(values: Values) -> list[float]:

@@ -7,21 +7,21 @@ from itertools import chain, count, repeat
 import numpy as np
 
 from tokenroof.base.errors import InputError
+from tokenroof.cost.kv_transfer import SETUP_S, TRAILING_BYTES, transfer_bandwidth
 from tokenroof.cost.step_table import TICKS_PER_S
+from tokenroof.deploy.fleet import Fleet
 from tokenroof.scenario.parsers import MOST_REPLICAS
 from tokenroof.serving.core.cluster import Arrivals, Cluster, ClusterLayout, Transfer
 from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request import Request
 from tokenroof.serving.core.request_log import RequestLog
 from tokenroof.serving.core.single_batch_replica import SingleBatchReplica
+from tokenroof.serving.engine_pools import EnginePool
+from tokenroof.serving.fleet_router import router_of
 from tokenroof.serving.meter import Meter
-from tokenroof.serving.pools import EnginePool
 from tokenroof.workloads.requests import Requests
 from tokenroof.workloads.routers import Router
 
-# Splitwise (Patel et al. 2024) leaves about 5 ms of a transfer exposed at 400 Gb/s and 8 ms at 200.
-_TRANSFER_SETUP_S = 2e-3
-_TRANSFER_TRAILING_BYTES = 150_000_000
 _JOBS_AT_A_TIME = 8192
 _TICKS_PER_NS = TICKS_PER_S // 10**9
 
@@ -29,20 +29,26 @@ _TICKS_PER_NS = TICKS_PER_S // 10**9
 @dataclass(frozen=True)
 class Run:
     requests: Requests
-    pools: Sequence[EnginePool]
+    fleet: Fleet[EnginePool]
     journal: RequestLog
     meters: Sequence[Meter]  # by pool
-    replicas: Sequence[int]  # of each pool in the whole fleet, of which `pools` may be a scaled-down copy
+    replicas: Sequence[int]  # of each pool in the whole fleet, of which `fleet` may be a scaled-down copy
     share: float = 1.0  # of the whole fleet's traffic
+
+    @property
+    def pools(self) -> Sequence[EnginePool]:
+        return self.fleet.pools
 
 
 def run(
-    pools: Sequence[EnginePool],
+    fleet: Fleet[EnginePool],
     requests: Requests,
-    router: Router,
     clients: int | None,
+    router: Router | None = None,
     progress: Callable[[int], None] = lambda sent: None,
 ) -> Run:
+    """`router` takes the place of the fleet's own."""
+    pools, router = fleet.pools, router or router_of(fleet, requests.block_tokens)
     journal = RequestLog(len(requests))
     layout = layout_of(pools, requests.block_tokens, journal)
     replicas = iter(layout.replicas)
@@ -61,7 +67,7 @@ def run(
 
     Cluster(layout, router, journal).run(chain.from_iterable(slices()), clients)
     report(len(requests))
-    return Run(requests, pools, journal, meters, [pool.replicas for pool in pools])
+    return Run(requests, fleet, journal, meters, fleet.replicas)
 
 
 def layout_of(pools: Sequence[EnginePool], block_tokens: int, journal: RequestLog) -> ClusterLayout:
@@ -118,15 +124,11 @@ def _transfer(sender: EnginePool, receiver: EnginePool) -> Transfer:
     seconds_per_byte = []
     longest = min(len(each.table.contexts.cache_bytes) for each in (sender, receiver)) - 1
     for pool in (sender, receiver):
-        device = pool.deployment.device
-        # Pools are taken to share a scale-up domain only where there is nothing else to join them.
-        if (fabric := device.scale_out or device.scale_up) is None:
-            raise InputError(f"{device.name} has no fabric to send a cache over; give it a fabric.scale_out.")
         held, sent = (each.table.contexts.cache_bytes[longest] for each in (pool, sender))
-        seconds_per_byte.append(held / sent / (fabric.bandwidth * pool.deployment.efficiency.link_share))
+        seconds_per_byte.append(held / sent / transfer_bandwidth(pool.deployment))
     return Transfer(
         cache_bytes=sender.table.contexts.cache_bytes,
         ticks_per_byte=max(seconds_per_byte) * TICKS_PER_S,
-        trailing_bytes=_TRANSFER_TRAILING_BYTES,
-        setup_ticks=round(_TRANSFER_SETUP_S * TICKS_PER_S),
+        trailing_bytes=TRAILING_BYTES,
+        setup_ticks=round(SETUP_S * TICKS_PER_S),
     )

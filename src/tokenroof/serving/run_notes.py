@@ -4,23 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenroof.deploy.library import Library
 from tokenroof.deploy.warnings import (
     OVERSTATED_CAPACITY,
     past_context,
-    price_warnings,
     round_warnings,
-    speed_warnings,
 )
+from tokenroof.deploy.workload import Workload
+from tokenroof.serving.engine_pools import LONGEST_CONTEXT
 from tokenroof.serving.overload import Verdict
-from tokenroof.serving.pools import LONGEST_CONTEXT, context_limit
 from tokenroof.serving.request_times import Times
 from tokenroof.serving.run import Run, longest_context
-from tokenroof.serving.traffic import runs_until_steady
 from tokenroof.serving.windows import Window
 
 
-def verdict_note(run: Run, times: Times, verdict: Verdict) -> str:
+def verdict_note(run: Run, times: Times, verdict: Verdict, workload: Workload) -> str:
     if not times.served.any():
         return "No request can be served."
     if verdict.growing:
@@ -38,20 +35,19 @@ def verdict_note(run: Run, times: Times, verdict: Verdict) -> str:
     else:
         accepted = "" if times.served.all() else " with the requests that it accepts"
         note = f"Keeps up{accepted}{': no lasting queue forms' if verdict.conclusive else ' so far'}."
-    return note if verdict.conclusive else f"{note} {_too_short(run, times, verdict)}"
+    return note if verdict.conclusive else f"{note} {_too_short(run, times, verdict, workload)}"
 
 
-def _too_short(run: Run, times: Times, verdict: Verdict) -> str:
-    scenario = run.pools[0].scenario
+def _too_short(run: Run, times: Times, verdict: Verdict, workload: Workload) -> str:
     cause = "at this load, chance can build such a queue or clear it"
     if verdict.cache_warming:
         cause = "the prefix cache is still warming up"
     elif verdict.still_filling:
         span, life = float(np.ptp(times.arrived)), float(np.nanmean(times.running_s))
         cause = f"arrivals last {_seconds(span)} and a request takes {_seconds(life)}"
-    if scenario.trace:
+    if workload.trace is not None:
         fix = "Use a longer trace, or give --rate and the mean lengths in place of it."
-    elif scenario.requests:
+    elif workload.count:
         fix = "Drop --requests to run until the fleet is steady."
     else:
         fix = f"Give --requests above {len(run.requests) / run.share:,.0f}, or leave the fleet more headroom."
@@ -63,12 +59,12 @@ def _seconds(seconds: float) -> str:
 
 
 def run_warnings(
-    run: Run, times: Times, verdict: Verdict, steady: Window | None, library: Library
+    run: Run, times: Times, verdict: Verdict, steady: Window | None, workload: Workload
 ) -> Iterator[str]:
     requests, entry = run.requests, run.pools[0]
     if verdict.overloaded or not verdict.conclusive:
-        yield verdict_note(run, times, verdict)
-    if runs_until_steady(entry.scenario) and steady is None and times.served.any():
+        yield verdict_note(run, times, verdict, workload)
+    if workload.runs_until_steady and steady is None and times.served.any():
         yield (
             f"The fleet is not steady after {len(requests):,} requests, so the figures include the ramp-up "
             "and the drain; give a larger --requests."
@@ -84,7 +80,7 @@ def run_warnings(
     yield from requests.warnings
     if np.max(requests.contexts[times.served], initial=0) > (entry.deployment.model.max_context or np.inf):
         yield past_context(entry.deployment.model)
-    if entry.scenario.prefix_caching and (requests.prefixes or requests.cached_tokens is not None):
+    if entry.prefix_caching and (requests.prefixes or requests.cached_tokens is not None):
         if not entry.policy.caches_prefixes:
             yield "Recurrent state is not kept for prefixes, so this model gets no cache hits."
         elif requests.cached_tokens is not None and requests.cached_tokens.any():
@@ -94,8 +90,8 @@ def run_warnings(
         yield from pool.warnings
         if pool.memory.overstates_capacity(pool.mean_context):
             yield OVERSTATED_CAPACITY
-        yield from speed_warnings(pool.scenario, pool.deployment, library)
-        yield from price_warnings(pool.scenario, pool.deployment, pool.site)
+        yield from pool.assumptions.speed_warnings(pool.deployment)
+        yield from pool.assumptions.price
 
 
 def _rejection(run: Run, rejected: int) -> str:
@@ -104,10 +100,10 @@ def _rejection(run: Run, rejected: int) -> str:
         return "It does not fit: the weights leave no room for a request; `tokenroof fit` finds a remedy."
     cause = "fit"
     for pool in run.pools:
-        if longest == pool.scenario.max_model_len:
+        if longest == pool.max_model_len:
             cause = "--max-model-len allows"
         elif longest == LONGEST_CONTEXT:
             cause = "a simulation allows"
-        elif longest == context_limit(pool.scenario, pool.deployment.model):
+        elif longest == pool.context_limit:
             cause = "the model's config allows; if you extend its context, give --max-model-len"
     return f"Rejected {rejected:,} of the requests, longer than the {longest:,} tokens that {cause}."

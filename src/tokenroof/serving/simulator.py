@@ -4,20 +4,20 @@ import numpy as np
 
 from tokenroof.base.workers import Advance
 from tokenroof.cost.step_table import TICKS_PER_S
+from tokenroof.deploy.fleet_options import fleet_of
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.slo import Slo, slo_of
 from tokenroof.deploy.summary import replica_settings, tier_uses
-from tokenroof.deploy.warnings import carbon_note, price_note
+from tokenroof.deploy.workload import Workload, workload_of
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.serving.fleets import router_of
+from tokenroof.serving.engine_pools import start_engines
 from tokenroof.serving.overload import verdict_of
-from tokenroof.serving.pools import pools_of
 from tokenroof.serving.request_times import Times
 from tokenroof.serving.result import PoolUse, Simulation, costs, device_watts, devices_of, over_time
 from tokenroof.serving.run import Run, run
 from tokenroof.serving.run_notes import run_warnings, verdict_note
 from tokenroof.serving.statistics import Distribution, distribution, weighted_distribution
-from tokenroof.serving.steady_runs import steady_run
-from tokenroof.serving.traffic import requests_of, runs_until_steady
+from tokenroof.serving.steady_runs import first_requests, steady_run
 from tokenroof.serving.windows import Window, whole_run
 from tokenroof.workloads.routers import Router
 
@@ -27,23 +27,28 @@ def simulate(
 ) -> Simulation:
     library.model(scenario)  # a misspelt name is refused before a long trace is read
     advance = progress or (lambda done, total: None)
-    if runs_until_steady(scenario):
-        return _summarised(*steady_run(scenario, library, router, advance), scenario, library)
-    requests = requests_of(scenario)
-    pools = pools_of(scenario, requests, library)
-    router = router or router_of(scenario, pools, requests.block_tokens)
-    finished = run(pools, requests, router, scenario.concurrency, lambda sent: advance(sent, len(requests)))
-    return _summarised(finished, None, scenario, library)
+    workload, slo = workload_of(scenario), slo_of(scenario)
+    if workload.runs_until_steady:
+        fleet = fleet_of(scenario, first_requests(workload), library)
+        return _summarised(*steady_run(fleet, workload, slo, router, advance), workload, slo)
+    requests = workload.requests()
+    engines = start_engines(fleet_of(scenario, requests, library), requests, workload.clients)
+    finished = run(engines, requests, workload.clients, router, lambda sent: advance(sent, len(requests)))
+    return _summarised(finished, None, workload, slo)
 
 
-def _summarised(finished: Run, steady: Window | None, scenario: Scenario, library: Library) -> Simulation:
+def _summarised(finished: Run, steady: Window | None, workload: Workload, slo: Slo) -> Simulation:
     requests, journal, times = finished.requests, finished.journal, Times.of(finished)
-    window, verdict, served = steady or whole_run(times), verdict_of(finished, times), times.served
+    window, verdict, served = (
+        steady or whole_run(times),
+        verdict_of(finished, times, workload, slo),
+        times.served,
+    )
     completed, measured = int(served.sum()), times.take(window.requests)
     requests_per_s, output_tok_s = (
         each / finished.share / window.seconds if completed else None for each in window.completed(times)
     )
-    good = _share_within_limits(measured, scenario)
+    good = _share_within_limits(measured, slo)
     hits = np.frombuffer(journal.hit_tokens, dtype=np.int64)[window.requests]
     watts, main = device_watts(finished, 0.0, times.duration_s), finished.pools[-1]
     return Simulation(
@@ -70,7 +75,7 @@ def _summarised(finished: Run, steady: Window | None, scenario: Scenario, librar
         overloaded=verdict.overloaded,
         verdict=None if not completed else "overloaded" if verdict.overloaded else "keeps up",
         conclusive=verdict.conclusive,
-        verdict_note=verdict_note(finished, times, verdict),
+        verdict_note=verdict_note(finished, times, verdict, workload),
         ttft_ms=distribution(measured.ttft_ms),
         tpot_ms=distribution(measured.tpot_ms),
         token_gap_ms=_token_gaps(finished, window, len(measured.done) / max(completed, 1)),
@@ -80,20 +85,20 @@ def _summarised(finished: Run, steady: Window | None, scenario: Scenario, librar
         share_within_limits=None if good is None else good * completed / len(requests),
         pools=[_pool_use(finished, number, window) for number in range(len(finished.pools))],
         over_time=over_time(finished, times, watts),
-        price_basis=scenario.price_basis,
-        price_note=price_note(main.scenario, main.deployment, main.site),
-        carbon_note=carbon_note(main.scenario, main.site),
-        warnings=list(dict.fromkeys(run_warnings(finished, times, verdict, steady, library))),
+        price_basis=main.assumptions.price_basis,
+        price_note=main.assumptions.price_note,
+        carbon_note=main.assumptions.carbon_note,
+        warnings=list(dict.fromkeys(run_warnings(finished, times, verdict, steady, workload))),
         _run=finished,
         _window=window,
     )
 
 
-def _share_within_limits(measured: Times, scenario: Scenario) -> float | None:
-    if not (scenario.ttft_ms or scenario.tpot_ms):
+def _share_within_limits(measured: Times, slo: Slo) -> float | None:
+    if not slo.limits:
         return None
-    late = measured.ttft_ms > (scenario.ttft_ms or np.inf)
-    slow = measured.tpot_ms > (scenario.tpot_ms or np.inf)
+    late = measured.ttft_ms > slo.limits.get("ttft_ms", np.inf)
+    slow = measured.tpot_ms > slo.limits.get("tpot_ms", np.inf)
     return int(np.sum(~late & ~slow)) / max(len(late), 1)
 
 

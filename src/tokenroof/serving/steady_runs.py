@@ -1,21 +1,21 @@
 """A run of generated traffic that is made longer until the fleet is steady."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tokenroof.deploy.library import Library
-from tokenroof.scenario.scenario import Scenario
-from tokenroof.serving.fleets import router_of, scaled_down
+from tokenroof.base.workers import Advance
+from tokenroof.deploy.fleet import Fleet, Pool, scaled_down
+from tokenroof.deploy.slo import Slo
+from tokenroof.deploy.workload import Workload
+from tokenroof.serving.engine_pools import start_engines
 from tokenroof.serving.overload import Verdict, verdict_of
-from tokenroof.serving.pools import pools_of
 from tokenroof.serving.request_times import Times
 from tokenroof.serving.run import Run, run
-from tokenroof.serving.traffic import requests_of, shape_of, share_of_traffic
 from tokenroof.serving.windows import Window, steady_window
-from tokenroof.workloads.requests import SPAN_LIMIT_S
+from tokenroof.workloads.requests import SPAN_LIMIT_S, Requests
 from tokenroof.workloads.routers import Router
 
 MOST_STEADY_REQUESTS = 1_000_000
@@ -29,25 +29,39 @@ _WHOLE_FLEET_REQUESTS, _FEWEST_REPLICAS = 300_000, 16
 _SATURATED_BACKLOG, _SATURATED_DIVISOR = 0.1, 4
 
 
+def first_requests(workload: Workload) -> Requests:
+    """Those of the first and shortest run."""
+    return replace(
+        workload, count=min(math.ceil(_first_count(workload)), _most_requests(workload))
+    ).requests()
+
+
+def _first_count(workload: Workload) -> float:
+    return max(_FEWEST_REQUESTS, _REQUESTS_PER_VARIANCE * workload.shape.burstiness**2)
+
+
+def _most_requests(workload: Workload) -> int:
+    return min(MOST_STEADY_REQUESTS, 1 + int((workload.rate or 0) * SPAN_LIMIT_S))
+
+
 def steady_run(
-    scenario: Scenario, library: Library, router: Router | None, progress: Callable[[int, int], None]
+    fleet: Fleet[Pool], workload: Workload, slo: Slo, router: Router | None, progress: Advance
 ) -> tuple[Run, Window | None]:
     """There is no window if nothing is served, or if the limit on requests comes first."""
-    assert scenario.rate
-    most = min(MOST_STEADY_REQUESTS, 1 + int(scenario.rate * SPAN_LIMIT_S))
-    wanted = max(_FEWEST_REQUESTS, _REQUESTS_PER_VARIANCE * shape_of(scenario)["burstiness"] ** 2)
+    assert workload.rate
+    most, wanted = _most_requests(workload), _first_count(workload)
     part, share, retries = None, 1.0, 0
     while True:
         count = min(math.ceil(wanted * share), most)
-        finished = _run(scenario, library, router, progress, count, part, share)
+        finished = _run(fleet, replace(workload, count=count), router, progress, part, share)
         times = Times.of(finished)
-        window, verdict = steady_window(finished, times), verdict_of(finished, times)
+        window, verdict = steady_window(finished, times), verdict_of(finished, times, workload, slo)
         retries += window is not None
         settled = window is not None and (verdict.conclusive or retries > _RETRIES_NEAR_CAPACITY)
         if settled or count == most or not times.served.any():
             return finished, window
 
-        served_rate = count / share / float(np.nanmax(times.started)) if verdict.overloaded else scenario.rate
+        served_rate = count / share / float(np.nanmax(times.started)) if verdict.overloaded else workload.rate
         wanted = max(2 * wanted, _LIFETIMES * served_rate * float(np.nanmean(times.running_s)))
         if router is None:  # a user's router may count on the replicas
             part, share = scaled_down(
@@ -64,19 +78,28 @@ def _affordable(finished: Run, verdict: Verdict, wanted: float) -> int:
 
 
 def _run(
-    scenario: Scenario,
-    library: Library,
+    fleet: Fleet[Pool],
+    workload: Workload,
     router: Router | None,
-    progress: Callable[[int, int], None],
-    count: int,
+    progress: Advance,
     part: Sequence[int] | None,
     share: float,
 ) -> Run:
     """`part` has the replicas to simulate in each pool, which take this share of the traffic."""
-    requests = requests_of(share_of_traffic(scenario, share).model_copy(update={"requests": count}))
+    assert workload.rate
+    # A share of each burst keeps the load's relative variance, which is burstiness squared over the rate.
+    own = replace(workload, rate=workload.rate * share)
+    own = own.reshaped(burstiness=own.shape.burstiness * math.sqrt(share))
+    if fleet.router == "prefix-affinity":  # under which the replicas share out the prefixes
+        own = own.reshaped(prefixes=math.ceil(own.shape.prefixes * share))
+    requests = own.requests()
     assert requests.arrival_s is not None
-    whole = pools_of(scenario, replace(requests, arrival_s=requests.arrival_s * share), library)
-    pools = [replace(pool, replicas=each) for pool, each in zip(whole, part, strict=True)] if part else whole
-    router = router or router_of(scenario, pools, requests.block_tokens)
-    finished = run(pools, requests, router, None, lambda sent: progress(sent, count))
-    return replace(finished, replicas=[pool.replicas for pool in whole], share=share)
+    whole = start_engines(fleet, replace(requests, arrival_s=requests.arrival_s * share), None)
+    finished = run(
+        whole.resized(part) if part else whole,
+        requests,
+        None,
+        router,
+        lambda sent: progress(sent, len(requests)),
+    )
+    return replace(finished, replicas=whole.replicas, share=share)

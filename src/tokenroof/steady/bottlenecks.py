@@ -8,7 +8,6 @@ import numpy as np
 
 from tokenroof.base.arrays import Values
 from tokenroof.cost.memory import MemoryBudget
-from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.metrics import BOTTLENECKS
 from tokenroof.steady.modes import Lengths, SteadyState, steady_rate
 
@@ -17,9 +16,7 @@ _WORTH_RAISING = 1.05
 _ENDLESS_KV_TOKENS = 10**15
 
 
-def bottleneck(
-    scenario: Scenario, memory: MemoryBudget, lengths: Lengths, asked: Values, run: SteadyState
-) -> Values:
+def bottleneck(mode: str, memory: MemoryBudget, lengths: Lengths, asked: Values, run: SteadyState) -> Values:
     """The index in BOTTLENECKS. `asked` is the concurrency that was given, or NaN.
 
     A limit on the batch is named only if raising it helps, which is found by raising it.
@@ -28,13 +25,13 @@ def bottleneck(
     named = np.broadcast_to(named, asked.shape).copy()
     queued = run.running < asked * (1 - 1e-9)
     to_beat = np.where(queued, _WORTH_RAISING, 1 / (1 - share / 2))  # else, doubling that resource
-    demand = np.nan_to_num(asked, nan=np.inf if scenario.mode == "offline" else 1.0)
+    demand = np.nan_to_num(asked, nan=np.inf if mode == "offline" else 1.0)
     rate, running = (np.broadcast_to(each, asked.shape) for each in (run.running / run.life, run.running))
-    for name, binds, changes in _batch_limits(scenario, memory, lengths, run, demand):
+    for name, binds, changes in _batch_limits(mode, memory, lengths, run, demand):
         if (rows := np.flatnonzero(np.broadcast_to(binds, asked.shape))).size:
             raised = replace(memory, deployment=replace(memory.deployment, **changes))
             own = Lengths(*(np.broadcast_to(each, asked.shape)[rows] for each in lengths))
-            gain = steady_rate(scenario.mode, raised, own, np.minimum(demand, 2 * running)[rows]) / rate[rows]
+            gain = steady_rate(mode, raised, own, np.minimum(demand, 2 * running)[rows]) / rate[rows]
             named[rows[gain > to_beat[rows]]] = BOTTLENECKS.index(name)
             to_beat[rows] = np.maximum(to_beat[rows], gain)
     return named
@@ -52,7 +49,7 @@ def _busiest_resource(run: SteadyState) -> tuple[Values, Values]:
 
 
 def _batch_limits(
-    scenario: Scenario, memory: MemoryBudget, lengths: Lengths, run: SteadyState, demand: Values
+    mode: str, memory: MemoryBudget, lengths: Lengths, run: SteadyState, demand: Values
 ) -> Iterator[tuple[str, Values, dict[str, Any]]]:
     """Each with the rows that it may hold back, and the change to the deployment that raises it."""
     deployment = memory.deployment
@@ -63,6 +60,7 @@ def _batch_limits(
     yield "kv_capacity", short & full, {"kv_tokens": _ENDLESS_KV_TOKENS}
     has_limit = endless | (deployment.max_sequences is not None)
     yield "max_num_seqs", short & ~full & has_limit, {"max_sequences": None}
+    is_stated = deployment.token_budget != deployment.engine.default_limits(deployment.device).tokens
     splits_prompts = lengths.input_tokens - lengths.cached_tokens > deployment.token_budget
-    binds = (short & ~run.kv_limited & ~endless) | (splits_prompts & bool(scenario.max_num_batched_tokens))
+    binds = (short & ~run.kv_limited & ~endless) | (splits_prompts & is_stated)
     yield "max_num_batched_tokens", binds, {"token_budget": 2 * deployment.token_budget}

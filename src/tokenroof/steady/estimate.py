@@ -7,12 +7,10 @@ import numpy as np
 from tokenroof.base.arrays import known
 from tokenroof.base.results import Result
 from tokenroof.deploy.library import Library
-from tokenroof.deploy.remedies import Remedy, remedies
-from tokenroof.deploy.sites import site_of
+from tokenroof.deploy.remedies import Remedy, remedies_for_one_request
 from tokenroof.deploy.summary import MemoryUse, Settings, memory_use, settings_of
-from tokenroof.deploy.warnings import carbon_note, price_note
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Infeasible, Points, answer_one, concurrency_of
+from tokenroof.steady.estimator import Infeasible, Points, concurrency_of, evaluate_scenario
 from tokenroof.steady.metrics import Metrics
 from tokenroof.steady.speculation import SpeculationGain, speculation_gain
 from tokenroof.steady.step_times import StepTime, step_times
@@ -37,36 +35,39 @@ class Estimate(MemoryUse, Metrics, Settings, Result):
 
 
 def estimate_of(scenario: Scenario, library: Library, explain: bool = False) -> Estimate:
-    outcome, memory = answer_one(scenario, library)
+    outcome, pool = evaluate_scenario(scenario, library)
+    memory = pool.memory
     if isinstance(outcome, Infeasible):
-        figures, limit, steps, running, warnings = {}, None, [], 1.0, [f"It {outcome.reason}"]
+        metrics, limit, steps, running, warnings = {}, None, [], 1.0, [f"It {outcome.reason}"]
         held = None
-        mends = remedies(scenario.model_copy(update={"concurrency": None}), memory, library)
+        fixes = remedies_for_one_request(scenario, memory, library)
     else:
         numbers, limit = outcome.only_row()
-        figures = {name: known(number) for name, number in numbers.items()}
+        metrics = {name: known(number) for name, number in numbers.items()}
         running = numbers["running_requests"]
         held = outcome.run.held_context.item()
-        steps, mends = step_times(outcome.run, explain), []
-        warnings = [*outcome.warnings, *(text for text, holds in outcome.cautions.items() if np.all(holds))]
+        steps, fixes = step_times(outcome.run, explain), []
+        warnings = [
+            *outcome.warnings,
+            *(text for text, holds in outcome.row_warnings.items() if np.all(holds)),
+        ]
 
-    site = site_of(scenario, memory.deployment.device)
     return Estimate(
         **vars(settings_of(memory)),
         **vars(memory_use(memory, running, scenario.input_tokens + scenario.output_tokens, held)),
-        **vars(Metrics(**figures)),
+        **vars(Metrics(**metrics)),
         fits=limit is not None,
         mode=scenario.mode,
         input_tokens=scenario.input_tokens,
         output_tokens=scenario.output_tokens,
         cached_tokens=scenario.cached_tokens,
-        concurrency=int(concurrency_of(scenario, memory, Points.of(scenario)).item()),
+        concurrency=int(concurrency_of(scenario.mode, memory, Points.of(scenario)).item()),
         bottleneck=limit,
         price_basis=scenario.price_basis,
-        price_note=price_note(scenario, memory.deployment, site),
-        carbon_note=carbon_note(scenario, site),
+        price_note=pool.assumptions.price_note,
+        carbon_note=pool.assumptions.carbon_note,
         steps=steps,
         speculation=None if isinstance(outcome, Infeasible) else speculation_gain(outcome),
-        remedies=mends,
+        remedies=fixes,
         warnings=warnings,
     )

@@ -1,4 +1,4 @@
-"""Answers for any number of workloads under one scenario. `estimate` is the case of one."""
+"""Evaluates pools under any number of steady workloads. `estimate` is the case of one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,29 +10,30 @@ from numpy.typing import NDArray
 
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
-from tokenroof.cost.economics import Site
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.cost.placement import has_spilled
-from tokenroof.deploy.candidates import Candidate, candidates, smallest_for
-from tokenroof.deploy.deployments import deployment_of, keeps_prefix_apart
+from tokenroof.deploy.deployments import keeps_prefix_apart, with_cached_tokens
+from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.library import Library
-from tokenroof.deploy.sites import site_of
-from tokenroof.deploy.warnings import (
-    OVERSTATED_CAPACITY,
-    interval_factors,
-    past_context,
-    price_warnings,
-    speed_warnings,
-)
+from tokenroof.deploy.pools import pool_choices, smallest_for
+from tokenroof.deploy.warnings import OVERSTATED_CAPACITY, past_context
+from tokenroof.devices.device import Device
 from tokenroof.scenario.parsers import CACHED_PAST_PROMPT, EMPTY_PROMPT, IMAGES_PAST_PROMPT
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.bottlenecks import bottleneck
-from tokenroof.steady.metrics import BOTTLENECKS, api_warnings, cost_metrics, interval_metrics, speed_metrics
+from tokenroof.steady.metrics import (
+    BOTTLENECKS,
+    ApiPrices,
+    api_warnings,
+    cost_metrics,
+    interval_metrics,
+    speed_metrics,
+)
 from tokenroof.steady.modes import MODES, Lengths, SteadyState, admissible
 
 # Points priced at once: enough to hide Python's cost, few enough that the arrays stay in the CPU's cache.
 _CHUNK = 8192
-_MISFIT = "does not fit"
+_DOES_NOT_FIT = "does not fit"
 
 RowIndices = NDArray[np.intp]
 
@@ -52,6 +53,10 @@ class Points(NamedTuple):
     def take(self, rows: RowIndices) -> "Points":
         return Points(*(column[rows] for column in self))
 
+    def at(self, concurrency: Values) -> "Points":
+        """This one workload at each concurrency."""
+        return self.take(np.zeros(len(concurrency), dtype=np.intp))._replace(concurrency=concurrency)
+
     @property
     def lengths(self) -> Lengths:
         # The last token of a prompt is computed even when it is cached, because it yields the first logits.
@@ -63,112 +68,123 @@ class Points(NamedTuple):
 @dataclass(frozen=True)
 class Evaluation:
     rows: RowIndices
-    memory: MemoryBudget
+    pool: Pool
     mode: str
     lengths: Lengths
     concurrency: Values
     run: SteadyState
-    figures: dict[str, Values]
+    metrics: dict[str, Values]
     bottleneck: Values
     warnings: tuple[str, ...]  # of every row
-    cautions: dict[str, Values]  # warnings, each with the rows that it holds for
+    row_warnings: dict[str, Values]  # each with the rows that it holds for
 
     def only_row(self) -> tuple[dict[str, float], str]:
-        """Its figures, with NaN for an unknown, and the name of its bottleneck."""
-        figures = {name: float(np.asarray(values).item()) for name, values in self.figures.items()}
-        return figures, BOTTLENECKS[self.bottleneck.item()]
+        """Its metrics, with NaN for an unknown, and the name of its bottleneck."""
+        metrics = {name: float(np.asarray(values).item()) for name, values in self.metrics.items()}
+        return metrics, BOTTLENECKS[self.bottleneck.item()]
 
 
 @dataclass(frozen=True)
 class Infeasible:
     rows: RowIndices
     reason: str
-    memory: MemoryBudget | None = None  # of the last deployment that was tried, if the rows did not fit it
+    pool: Pool | None = None  # the last that was tried, if the rows did not fit it
 
 
-def answer(scenario: Scenario, points: Points, library: Library) -> Iterator[Evaluation | Infeasible]:
-    """Every row comes back once. A fault of the scenario itself raises InputError before any does."""
+def evaluate(pool: Pool, mode: str, points: Points, api: ApiPrices | None = None) -> Evaluation:
+    """One replica of the pool under each of these workloads, which must fit it."""
+    memory, deployment, assumptions = pool.memory, pool.deployment, pool.assumptions
+    lengths, concurrency = points.lengths, concurrency_of(mode, memory, points)
+    run = MODES[mode](memory, lengths, concurrency)
+    metrics = speed_metrics(run, lengths, pool.devices)
+    metrics |= interval_metrics(metrics, assumptions.interval_factors(deployment))
+    metrics |= cost_metrics(run, lengths, metrics["power_w_per_device"], pool, api)
+    return Evaluation(
+        rows=np.arange(len(points.input_tokens)),
+        pool=pool,
+        mode=mode,
+        lengths=lengths,
+        concurrency=concurrency,
+        run=run,
+        metrics=metrics,
+        bottleneck=bottleneck(mode, memory, lengths, points.concurrency, run),
+        warnings=(*pool.warnings, *assumptions.speed_warnings(deployment), *assumptions.price),
+        row_warnings=_row_warnings(memory, points, concurrency, run) | api_warnings(api, lengths, metrics),
+    )
+
+
+def evaluate_rows(
+    scenario: Scenario, points: Points, library: Library, device: Device | None = None
+) -> Iterator[Evaluation | Infeasible]:
+    """Each row on the pool that is chosen for it. A fault of the scenario raises before any row comes back.
+
+    `device` takes the place of the scenario's hardware.
+    """
     library.model(scenario)  # whose faults are told before the device's
     if not keeps_prefix_apart(scenario, library.device(scenario)):
-        yield from _answer(scenario, points, library)
+        yield from _on_chosen_pools(scenario, points, pool_choices(scenario, library, device=device))
         return
     for cached in np.unique(points.cached_tokens):
         rows = np.flatnonzero(points.cached_tokens == cached)
-        own = scenario.model_copy(update={"cached_tokens": int(cached)})
-        for outcome in _answer(own, points.take(rows), library):
+        choices = pool_choices(with_cached_tokens(scenario, int(cached)), library, device=device)
+        for outcome in _on_chosen_pools(scenario, points.take(rows), choices):
             yield replace(outcome, rows=rows[outcome.rows])
 
 
-def answer_one(scenario: Scenario, library: Library) -> tuple[Evaluation | Infeasible, MemoryBudget]:
-    """For the scenario's own workload. Only a misfit is left unanswered; any other fault raises."""
-    outcome = next(answer(scenario, Points.of(scenario), library))
-    if isinstance(outcome, Evaluation):
-        return outcome, outcome.memory
-    if outcome.memory is None:
+def evaluate_scenario(
+    scenario: Scenario, library: Library, device: Device | None = None
+) -> tuple[Evaluation | Infeasible, Pool]:
+    """For the scenario's own workload. It is infeasible only if it does not fit; any other fault raises."""
+    outcome = next(evaluate_rows(scenario, Points.of(scenario), library, device))
+    if outcome.pool is None:
+        assert isinstance(outcome, Infeasible)
         raise InputError(outcome.reason)
-    return outcome, outcome.memory
+    return outcome, outcome.pool
 
 
-def _answer(scenario: Scenario, points: Points, library: Library) -> Iterator[Evaluation | Infeasible]:
-    deployment = deployment_of(scenario, library)
-    site = site_of(scenario, deployment.device)
-    options = candidates(scenario, deployment, may_raise_utilization=True)
-    options = chain([next(options)], options)  # which checks the sharding
-
+def _on_chosen_pools(
+    scenario: Scenario, points: Points, choices: Iterator[Pool]
+) -> Iterator[Evaluation | Infeasible]:
+    choices = chain([next(choices)], choices)  # which checks the sharding
     open_rows = np.ones(len(points.input_tokens), dtype=bool)
     for reason, faulty in workload_faults(scenario, points).items():
         if (rows := np.flatnonzero(open_rows & faulty)).size:
             open_rows[rows] = False
             yield Infeasible(rows, reason)
 
-    context = scenario.max_model_len or points.input_tokens + points.output_tokens
-    for candidate, chosen in _choices(scenario, points, options, context):
+    context, api = scenario.max_model_len or points.input_tokens + points.output_tokens, _api_prices(scenario)
+    for pool, chosen in _by_preference(scenario, points, choices, context):
         if not (rows := np.flatnonzero(open_rows & chosen)).size:
             continue
-        memory = candidate.memory
-        fitting = np.flatnonzero(open_rows & chosen & (memory.sequences_per_rank(context) >= 1))
+        fitting = np.flatnonzero(open_rows & chosen & (pool.memory.sequences_per_rank(context) >= 1))
         for start in range(0, fitting.size, _CHUNK):
-            yield _answered(scenario, points, fitting[start : start + _CHUNK], candidate, site, library)
+            chunk = fitting[start : start + _CHUNK]
+            yield replace(evaluate(pool, scenario.mode, points.take(chunk), api), rows=chunk)
         if fitting.size < rows.size:
-            yield Infeasible(np.setdiff1d(rows, fitting, assume_unique=True), _why_not(memory), memory)
+            yield Infeasible(np.setdiff1d(rows, fitting, assume_unique=True), _why_not(pool.memory), pool)
         open_rows[rows] = False
         if not open_rows.any():
             return
 
 
-def _choices(
-    scenario: Scenario, points: Points, options: Iterator[Candidate], context: Values
-) -> Iterator[tuple[Candidate, Values]]:
-    """Candidates in order of preference, each with the rows that take it. The last takes the rest."""
+def _by_preference(
+    scenario: Scenario, points: Points, choices: Iterator[Pool], context: Values
+) -> Iterator[tuple[Pool, Values]]:
+    """Each pool with the rows that take it. The last takes the rest."""
     if scenario.tp is None:
         wanted = np.nan_to_num(points.concurrency, nan=1.0) if scenario.mode != "offline" else 1.0
-        yield from smallest_for(options, context, wanted, context)
+        yield from smallest_for(choices, context, wanted, context)
         return
-    for candidate in options:
-        yield candidate, candidate.memory.sequences_per_rank(context) >= 1
-    yield candidate, True
+    for pool in choices:
+        yield pool, pool.memory.sequences_per_rank(context) >= 1
+    yield pool, True
 
 
-def _answered(
-    scenario: Scenario, points: Points, rows: RowIndices, candidate: Candidate, site: Site, library: Library
-) -> Evaluation:
-    memory, chunk = candidate.memory, points.take(rows)
-    deployment = memory.deployment
-    lengths, concurrency = chunk.lengths, concurrency_of(scenario, memory, chunk)
-    run = MODES[scenario.mode](memory, lengths, concurrency)
-    figures = speed_metrics(run, lengths, deployment.sharding.devices)
-    figures |= interval_metrics(figures, interval_factors(scenario, deployment, library))
-    figures |= cost_metrics(run, lengths, figures["power_w_per_device"], deployment, site, scenario)
-    cautions = _cautions(memory, chunk, concurrency, run) | api_warnings(scenario, lengths, figures)
-    limit = bottleneck(scenario, memory, lengths, chunk.concurrency, run)
-    warnings = (
-        *candidate.warnings,
-        *speed_warnings(scenario, deployment, library),
-        *price_warnings(scenario, deployment, site),
+def _api_prices(scenario: Scenario) -> ApiPrices | None:
+    prices = (
+        getattr(scenario, f"api_usd_per_million_{kind}_tokens") for kind in ("input", "cached", "output")
     )
-    return Evaluation(
-        rows, memory, scenario.mode, lengths, concurrency, run, figures, limit, warnings, cautions
-    )
+    return ApiPrices(*prices) if scenario.has_api_price else None
 
 
 def workload_faults(scenario: Scenario, points: Points) -> dict[str, Values]:
@@ -183,16 +199,16 @@ def workload_faults(scenario: Scenario, points: Points) -> dict[str, Values]:
     }
 
 
-def concurrency_of(scenario: Scenario, memory: MemoryBudget, points: Points) -> Values:
+def concurrency_of(mode: str, memory: MemoryBudget, points: Points) -> Values:
     deployment = memory.deployment
     default: Values = 1.0
-    if scenario.mode == "offline":
+    if mode == "offline":
         most = deployment.sampled_sequences * deployment.sharding.ranks
         default = np.clip(admissible(memory, points.lengths), 1.0, most)
     return np.where(np.isnan(points.concurrency), default, points.concurrency)
 
 
-def _cautions(
+def _row_warnings(
     memory: MemoryBudget, points: Points, concurrency: Values, run: SteadyState
 ) -> dict[str, Values]:
     deployment = memory.deployment
@@ -223,8 +239,8 @@ def _cautions(
 
 
 def is_misfit(reason: str) -> bool:
-    """For a table's column of errors, which keeps only the text of an `Unanswered`."""
-    return reason.startswith(_MISFIT)
+    """For a table's column of errors, which keeps only the text of an `Infeasible`."""
+    return reason.startswith(_DOES_NOT_FIT)
 
 
 def _why_not(memory: MemoryBudget) -> str:
@@ -232,6 +248,6 @@ def _why_not(memory: MemoryBudget) -> str:
     weights_fit = memory.holds_weights
     cause = "one request's cache is too large" if weights_fit else "the weights are too large"
     if weights_fit and deployment.kv_tokens:
-        return f"{_MISFIT}: one request is longer than kv-tokens allows with {deployment.sharding}."
+        return f"{_DOES_NOT_FIT}: one request is longer than kv-tokens allows with {deployment.sharding}."
     share = f"gpu-memory-utilization {deployment.memory_utilization:g}"
-    return f"{_MISFIT}: {cause} for {deployment.device.name} with {deployment.sharding}, at {share}."
+    return f"{_DOES_NOT_FIT}: {cause} for {deployment.device.name} with {deployment.sharding}, at {share}."

@@ -19,7 +19,7 @@ USUAL_CONTEXTS = (2048, 8192, 32768, 131072, 1048576)
 
 
 @dataclass(frozen=True)
-class Capacity:
+class ContextCapacity:
     context_tokens: int
     max_concurrency: int
 
@@ -33,7 +33,7 @@ class Fit(MemoryUse, Settings, Result):
     min_devices: int | None  # over every tp and pp; None if none fits
     min_devices_tp: int | None
     min_devices_pp: int | None
-    capacities: list[Capacity]
+    capacities: list[ContextCapacity]
     remedies: list[Remedy]
     warnings: list[str]
 
@@ -71,7 +71,7 @@ def fit_of(scenario: Scenario, library: Library) -> Fit:
         min_devices=fewest.devices if fewest else None,
         min_devices_tp=fewest.tp if fewest else None,
         min_devices_pp=fewest.pp if fewest else None,
-        capacities=[Capacity(each, int(memory.sequences(each))) for each in sorted(contexts)],
+        capacities=[ContextCapacity(each, int(memory.sequences(each))) for each in sorted(contexts)],
         remedies=[] if fits else remedies(scenario, memory, library),
         warnings=warnings,
     )

@@ -5,11 +5,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from tokenroof.base.arrays import Values
-from tokenroof.cost.deployment import Deployment
-from tokenroof.cost.economics import Site
 from tokenroof.cost.power import idle_watts
 from tokenroof.cost.rounds import TimeBreakdown
-from tokenroof.scenario.scenario import Scenario
+from tokenroof.deploy.fleet import Pool
 from tokenroof.steady.modes import Lengths, SteadyState
 
 BOTTLENECKS = (*TimeBreakdown._fields, "kv_capacity", "max_num_seqs", "max_num_batched_tokens")
@@ -84,35 +82,43 @@ def speed_metrics(run: SteadyState, lengths: Lengths, devices: int) -> dict[str,
 
 
 def interval_metrics(figures: dict[str, Values], factors: dict[str, float]) -> dict[str, Values]:
-    bands: dict[str, Values] = {}
+    intervals: dict[str, Values] = {}
     for name, kind in (("ttft_ms", "ttft"), ("tpot_ms", "speed"), ("output_tok_s", "speed")):
-        bands |= {
+        intervals |= {
             f"{name}_low": figures[name] * (1 / factors[kind]),
             f"{name}_high": figures[name] * factors[kind],
         }
-    return bands
+    return intervals
+
+
+@dataclass(frozen=True)
+class ApiPrices:
+    """An API's dollars for a million tokens, to compare with. None is a price that is not given."""
+
+    input: float | None
+    cached: float | None
+    output: float | None
 
 
 def cost_metrics(
-    run: SteadyState, lengths: Lengths, watts: Values, deployment: Deployment, site: Site, scenario: Scenario
+    run: SteadyState, lengths: Lengths, watts: Values, pool: Pool, api: ApiPrices | None
 ) -> dict[str, Values]:
     """Dollars and carbon. Idle hours are charged to the tokens of the busy ones."""
-    devices, idle = deployment.sharding.devices, idle_watts(deployment)
-    mean_watts = site.mean_watts(watts, idle)
+    devices, site, bill = pool.devices, pool.site, pool.bill(watts)
     requests_per_device_hour = run.requests_per_s * (3600 / devices)
     device_hours = site.paid_hours(devices / run.requests_per_s)
     per_million_in, per_million_out = 1e6 / lengths.input_tokens, 1e6 / lengths.output_tokens
 
-    hourly = site.usd_per_hour(mean_watts)
+    hourly = bill.usd_per_hour
     usd = hourly * device_hours
-    operational = site.operational_g_per_hour(mean_watts) * device_hours
-    embodied = site.embodied_g_per_hour * device_hours
+    operational = bill.operational_g_per_hour * device_hours
+    embodied = bill.embodied_g_per_hour * device_hours
     grams = operational + embodied
 
     break_even = np.nan
-    if scenario.has_api_price:
-        api_usd_per_hour = _api_usd_per_request(scenario, lengths) * requests_per_device_hour
-        break_even = site.break_even_utilization(api_usd_per_hour, watts, idle)
+    if api:
+        api_usd_per_hour = _api_usd_per_request(api, lengths) * requests_per_device_hour
+        break_even = site.break_even_utilization(api_usd_per_hour, watts, idle_watts(pool.deployment))
     return {
         "usd_per_hour": hourly * devices,
         "usd_per_million_output_tokens": usd * per_million_out,
@@ -131,31 +137,31 @@ def cost_metrics(
     }
 
 
-def _api_usd_per_request(scenario: Scenario, lengths: Lengths) -> Values:
+def _api_usd_per_request(api: ApiPrices, lengths: Lengths) -> Values:
     """NaN where tokens are cached and their price is not given, since it is often a tenth of the others'."""
-    cached_price = scenario.api_usd_per_million_cached_tokens
+    cached_price = api.cached
     cached = lengths.cached_tokens * (np.nan if cached_price is None else cached_price)
     return 1e-6 * (
-        (lengths.input_tokens - lengths.cached_tokens) * (scenario.api_usd_per_million_input_tokens or 0.0)
+        (lengths.input_tokens - lengths.cached_tokens) * (api.input or 0.0)
         + np.where(lengths.cached_tokens > 0, cached, 0.0)
-        + lengths.output_tokens * (scenario.api_usd_per_million_output_tokens or 0.0)
+        + lengths.output_tokens * (api.output or 0.0)
     )
 
 
-def api_warnings(scenario: Scenario, lengths: Lengths, figures: dict[str, Values]) -> dict[str, Values]:
+def api_warnings(api: ApiPrices | None, lengths: Lengths, figures: dict[str, Values]) -> dict[str, Values]:
     """Each with the rows that it holds for."""
-    if not scenario.has_api_price:
+    if not api:
         return {}
-    unpriced = (lengths.cached_tokens > 0) & (scenario.api_usd_per_million_cached_tokens is None)
+    unpriced = (lengths.cached_tokens > 0) & (api.cached is None)
     never = np.isnan(figures["break_even_utilization"]) & ~np.isnan(figures["usd_per_request"]) & ~unpriced
-    cautions = {
+    warnings = {
         "There is no break-even with the API, since it has its own price for cached tokens; give "
         "--api-usd-per-million-cached-tokens.": unpriced,
         "Break-even is never reached: the API is cheaper at any utilization.": never,
     }
     for kind in ("input", "output"):
-        if getattr(scenario, f"api_usd_per_million_{kind}_tokens") is None:
-            cautions[f"The API's {kind} tokens count as free; give --api-usd-per-million-{kind}-tokens."] = (
+        if getattr(api, kind) is None:
+            warnings[f"The API's {kind} tokens count as free; give --api-usd-per-million-{kind}-tokens."] = (
                 True
             )
-    return cautions
+    return warnings

@@ -29,17 +29,17 @@ class SpeculationGain:
     stops_helping_at_concurrency: int | None  # from which it is never faster again; None if there is none
 
 
-def speculation_gain(answered: Evaluation) -> SpeculationGain | None:
-    """For an answer of one point."""
-    memory, deployment = answered.memory, answered.memory.deployment
+def speculation_gain(evaluation: Evaluation) -> SpeculationGain | None:
+    """For an evaluation of one point."""
+    memory, deployment = evaluation.pool.memory, evaluation.pool.memory.deployment
     if not isinstance(asked := deployment.decoding, Speculation):
         return None
 
     def rates(memory: MemoryBudget, concurrency: Values) -> Values:
-        return MODES[answered.mode](memory, answered.lengths, concurrency).requests_per_s
+        return MODES[evaluation.mode](memory, evaluation.lengths, concurrency).requests_per_s
 
     # One run prices every batch at the asked draft length, and every length at the asked batch.
-    loads = np.append(_BATCHES, np.repeat(answered.concurrency, len(_DRAFT_LENGTHS)))
+    loads = np.append(_BATCHES, np.repeat(evaluation.concurrency, len(_DRAFT_LENGTHS)))
     lengths = np.append(np.full_like(_BATCHES, asked.draft_tokens), _DRAFT_LENGTHS)
     drafting = replace(memory, deployment=replace(deployment, decoding=replace(asked, draft_tokens=lengths)))
     speedups = rates(drafting, loads) / rates(memory_budget(replace(deployment, decoding=PLAIN)), loads)

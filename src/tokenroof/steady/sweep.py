@@ -16,7 +16,7 @@ from tokenroof.base.workers import Workers, in_process
 from tokenroof.deploy.library import Library
 from tokenroof.scenario.parsers import is_override
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario
-from tokenroof.steady.estimator import Evaluation, Infeasible, RowIndices, answer
+from tokenroof.steady.estimator import Evaluation, Infeasible, RowIndices, evaluate_rows
 from tokenroof.steady.point_columns import COLUMNS
 from tokenroof.steady.points import PointTable
 from tokenroof.steady.sweep_results import ResultColumns
@@ -147,7 +147,7 @@ def outcomes(scenario: Scenario, table: PointTable, library: Library) -> Iterato
         if not (rows := group[sound[group]]).size:
             continue
         try:
-            for outcome in answer(scenario.updated(options), points.take(rows), library):
+            for outcome in evaluate_rows(scenario.updated(options), points.take(rows), library):
                 yield replace(outcome, rows=rows[outcome.rows])
         except InputError as error:
             yield Infeasible(rows, str(error))

@@ -1,4 +1,4 @@
-"""The result columns of a sweep, filled in as groups of rows are answered."""
+"""The result columns of a sweep, filled in as groups of rows are evaluation."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _UNKNOWN_COUNT = -1
 class ResultColumns:
     def __init__(self, height: int, settings: Sequence[str]) -> None:
         self.height = height
-        self.figures: dict[str, Values] = {}  # made when first known, as some never are
+        self.metrics: dict[str, Values] = {}  # made when first known, as some never are
         self.counts = {name: np.full(height, _UNKNOWN_COUNT, np.int32) for name in (*settings, "devices")}
         self.fits = np.full(height, 2, dtype=np.uint8)  # false, true or unknown
         # A text is kept once and rows hold its index, since a million rows share a few texts.
@@ -25,35 +25,35 @@ class ResultColumns:
         self.error_codes = np.zeros(height, dtype=np.uint32)
         self.errors: dict[str | None, int] = {None: 0}
 
-    def fail(self, unanswered: Infeasible) -> None:
-        if unanswered.memory:
-            self.fits[unanswered.rows] = 0
-        self.error_codes[unanswered.rows] = self._error_code(unanswered.reason)
+    def fail(self, infeasible: Infeasible) -> None:
+        if infeasible.pool:
+            self.fits[infeasible.rows] = 0
+        self.error_codes[infeasible.rows] = self._error_code(infeasible.reason)
 
-    def record(self, answered: Evaluation) -> None:
-        where = _where(answered.rows)
-        self._record_figures(answered.figures, where)
-        sharding = answered.memory.deployment.sharding
+    def record(self, evaluation: Evaluation) -> None:
+        where = _where(evaluation.rows)
+        self._record_metrics(evaluation.metrics, where)
+        sharding = evaluation.pool.deployment.sharding
         counts = {"tp": sharding.tp, "pp": sharding.pp, "devices": sharding.devices}
-        counts |= answered.lengths._asdict() | {"concurrency": answered.concurrency}
+        counts |= evaluation.lengths._asdict() | {"concurrency": evaluation.concurrency}
         for name, column in self.counts.items():
             column[where] = counts[name]
-        self.bottleneck[where], self.fits[where] = answered.bottleneck, 1
+        self.bottleneck[where], self.fits[where] = evaluation.bottleneck, 1
 
-        # Each caution splits the sets of warnings so far into those with it and those without.
-        texts, sets = [answered.warnings], np.zeros(answered.rows.size, dtype=np.intp)
-        for caution, holds in answered.cautions.items():
+        # Each warning splits the sets of warnings so far into those with it and those without.
+        texts, sets = [evaluation.warnings], np.zeros(evaluation.rows.size, dtype=np.intp)
+        for warning, holds in evaluation.row_warnings.items():
             if np.any(holds):
                 sets = 2 * sets + holds
                 is_seen = np.bincount(sets) > 0
-                texts = [texts[each // 2] + (caution,) * (each % 2) for each in np.flatnonzero(is_seen)]
+                texts = [texts[each // 2] + (warning,) * (each % 2) for each in np.flatnonzero(is_seen)]
                 sets = (np.cumsum(is_seen) - 1)[sets]
         self.warning_codes[where] = np.array(list(map(self._warning_code, texts)))[sets]
 
     def merge(self, part: "ResultColumns", rows: RowIndices) -> None:
         """Takes in the results of a part of the table, whose rows are these of the whole."""
         where = _where(rows)
-        self._record_figures(part.figures, where)
+        self._record_metrics(part.metrics, where)
         for name, column in self.counts.items():
             column[where] = part.counts[name]
         self.bottleneck[where], self.fits[where] = part.bottleneck, part.fits
@@ -68,18 +68,18 @@ class ResultColumns:
             *map(self._count, self.counts),
             pl.Series("fits", [False, True, None]).gather(self.fits),
             pl.Series("bottleneck", [*BOTTLENECKS, None], pl.Enum(BOTTLENECKS)).gather(self.bottleneck),
-            *map(self._figure, METRICS),
+            *map(self._metric, METRICS),
             warnings.cast(pl.List(texts)).gather(self.warning_codes),
             errors.gather(self.error_codes),
         ]
 
-    def _record_figures(self, figures: dict[str, Values], where: RowIndices | slice) -> None:
-        for name, values in figures.items():
-            if name not in self.figures:
+    def _record_metrics(self, metrics: dict[str, Values], where: RowIndices | slice) -> None:
+        for name, values in metrics.items():
+            if name not in self.metrics:
                 if np.ndim(values) == 0 and np.isnan(values):
                     continue
-                self.figures[name] = np.full(self.height, np.nan)
-            self.figures[name][where] = values
+                self.metrics[name] = np.full(self.height, np.nan)
+            self.metrics[name][where] = values
 
     def _warning_code(self, texts: tuple[str, ...]) -> int:
         return self.warnings.setdefault(texts, len(self.warnings))
@@ -91,10 +91,10 @@ class ResultColumns:
         column = pl.Series(name, self.counts[name])
         return column.replace(_UNKNOWN_COUNT, None) if column.min() == _UNKNOWN_COUNT else column  # a copy
 
-    def _figure(self, name: str) -> pl.Series:
-        if name not in self.figures:
+    def _metric(self, name: str) -> pl.Series:
+        if name not in self.metrics:
             return pl.repeat(None, self.height, dtype=pl.Float64, eager=True).alias(name)
-        return pl.Series(name, self.figures[name], nan_to_null=True)
+        return pl.Series(name, self.metrics[name], nan_to_null=True)
 
 
 def _where(rows: RowIndices) -> RowIndices | slice:

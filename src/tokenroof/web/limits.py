@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from tokenroof.base.errors import InputError
 from tokenroof.base.units import parse_count, parse_count_between
+from tokenroof.deploy.workload import workload_of
 from tokenroof.scenario.parsers import spelt
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.serving.steady_runs import MOST_STEADY_REQUESTS
-from tokenroof.serving.traffic import requests_of
 from tokenroof.workloads.presets import REQUESTS_PER_CLIENT
 
 MOST_OPTION_BYTES = 64_000
@@ -77,7 +77,11 @@ def check_job_size(question: Scenario) -> None:
 
 def _check_trace_size(question: Scenario) -> None:
     """Only the window that is played counts. The load does not matter, and any trace takes a closed loop."""
-    count = len(requests_of(question.model_copy(update={"concurrency": 1, "rate": None, "rate_scale": None})))
+    count = len(
+        workload_of(
+            question.model_copy(update={"concurrency": 1, "rate": None, "rate_scale": None})
+        ).requests()
+    )
     if count > MOST_REQUESTS:
         raise Refusal(
             413,

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from tokenroof import api
+from tokenroof.deploy.workload import FOR_TRACES, SHAPE
 from tokenroof.devices.technologies.registry import TECHNOLOGIES
 from tokenroof.reasoning.analysis import OF_A_MODEL, OF_RESULTS
 from tokenroof.report.views import charts
@@ -13,7 +14,6 @@ from tokenroof.report.views.parts import View
 from tokenroof.scenario.options.traffic import FleetOptions
 from tokenroof.scenario.parsers import written
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario, group_of
-from tokenroof.serving.traffic import FOR_TRACES, SHAPE
 from tokenroof.web.calls import options_of
 from tokenroof.web.limits import LONGEST_UPLOAD_NAME, MOST_UPLOAD_BYTES
 from tokenroof.workloads.presets import PRESETS

@@ -61,6 +61,15 @@ def first(requests: Requests, count: int) -> Requests:
     return replace(requests, warnings=(*requests.warnings, warning))
 
 
+def within_context(requests: Requests, limit: float) -> Requests:
+    """The lengths that replicas are sized for. A request that will be rejected must not change them."""
+    within = requests.contexts <= limit
+    if within.all() or not within.any():
+        return requests
+    arrival_s = None if requests.arrival_s is None else requests.arrival_s[within]
+    return Requests(arrival_s, requests.input_tokens[within], requests.output_tokens[within])
+
+
 def _arrivals_for(flag: str, requests: Requests) -> NDArray[np.float64]:
     if requests.arrival_s is None:
         raise InputError(f"{flag} needs arrival times, and this workload has none; use --rate or --requests.")

@@ -43,7 +43,7 @@ def view(estimate: Estimate) -> View:
     steps, curves, roofs = estimate.steps, list[Chart](), list[Chart]()
     if call := call_behind(estimate):
         curves = load_charts(estimate, call.question, call.library)
-        steps = explained_steps(estimate, call.question, call.library)
+        steps = explained_steps(call.question, call.library)
         dtypes = (estimate.weight_dtype, estimate.kv_dtype)
         roofs = [roofline(call.library.device(call.question), steps, dtypes)]
     sections = [

@@ -1,0 +1,164 @@
+"""A scenario as a Pool, with the sharding and the memory settings chosen where it leaves them open."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tokenroof.base.arrays import Values
+from tokenroof.base.errors import InputError
+from tokenroof.cost.deployment import Deployment
+from tokenroof.cost.memory import MemoryBudget, memory_budget
+from tokenroof.cost.parallelism import Sharding, check_sharding, most_devices, possible_tp
+from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.fleet import Pool
+from tokenroof.deploy.library import Library
+from tokenroof.deploy.sites import site_of
+from tokenroof.deploy.warnings import assumptions_of
+from tokenroof.devices.device import Device, Tier
+from tokenroof.scenario.scenario import Scenario
+
+RAISED_UTILIZATIONS = (0.95, 0.98)
+
+_COMMON_TP = 16
+_PIPELINE_DEPTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 128)
+
+
+def stated_pool(
+    scenario: Scenario, library: Library, device: Device | None = None
+) -> tuple[Deployment, "partial[Pool]"]:
+    """The deployment as stated, and a function that makes its Pool once the memory budget is chosen."""
+    deployment, offload = deployment_of(scenario, library, device), None
+    site = site_of(scenario, deployment.device)
+    if scenario.spill_to:
+        device, offload = _without_tier(deployment.device, scenario.spill_to)
+        deployment = replace(deployment, device=device)
+    return deployment, partial(
+        Pool,
+        site=site,
+        assumptions=assumptions_of(scenario, deployment, site, library),
+        replicas=scenario.replicas,
+        max_model_len=scenario.max_model_len,
+        prefix_caching=scenario.prefix_caching,
+        offload=offload,
+    )
+
+
+def pool_choices(
+    scenario: Scenario, library: Library, *, may_raise_utilization: bool = True, device: Device | None = None
+) -> Iterator[Pool]:
+    """The pools to try in order, until one fits."""
+    deployment, pool = stated_pool(scenario, library, device)
+    if scenario.tp is None:
+        for sharding in _by_size(deployment, may_pipeline=scenario.pp is None):
+            warning = f"tp is not given: {sharding} is the smallest that fits."
+            yield pool(memory=memory_budget(replace(deployment, sharding=sharding)), warnings=(warning,))
+        return
+    check_sharding(deployment.model, deployment.device, deployment.sharding)
+    yield pool(memory=memory_budget(deployment))
+    if may_raise_utilization and scenario.gpu_memory_utilization is None:
+        default = deployment.memory_utilization
+        for raised in (each for each in RAISED_UTILIZATIONS if each > default):
+            warning = f"It does not fit at gpu-memory-utilization {default}, which is raised to {raised}."
+            memory = memory_budget(replace(deployment, memory_utilization=raised))
+            yield pool(memory=memory, warnings=(warning,))
+
+
+def _without_tier(device: Device, name: str) -> tuple[Device, Tier]:
+    from tokenroof.devices.technologies.registry import tier_added_by
+
+    main = device.main_memory
+    lower = {
+        tier.name: tier
+        for tier in device.tiers
+        if tier.delivered_bandwidth <= main.delivered_bandwidth and tier is not main
+    }
+    if (tier := lower.get(tier_added_by(name))) is None:
+        choices = f"choose from {', '.join(lower)}, or " if lower else ""
+        new = "dram" if name.lower() == main.name else name
+        raise InputError(
+            f"{device.name} has no lower tier {name!r} to offload to; {choices}add one with "
+            f"--set hardware.memory.{new}.capacity=... and --set hardware.memory.{new}.bandwidth=..."
+        )
+    return replace(device, tiers=tuple(each for each in device.tiers if each is not tier)), tier
+
+
+def _is_compact(deployment: Deployment) -> bool:
+    """Whether it is one stage on no more devices than people commonly join by tensor parallelism."""
+    scale_up = deployment.device.scale_up
+    return deployment.sharding.pp == 1 and deployment.sharding.tp <= max(
+        _COMMON_TP, (scale_up and scale_up.size) or 0
+    )
+
+
+def _by_size(deployment: Deployment, may_pipeline: bool) -> Iterator[Sharding]:
+    """The compact shardings first, since a pipeline is slower; and then the rest by their devices.
+
+    The count of devices never falls, so more load never gets fewer of them.
+    """
+    model, device, sharding = deployment.model, deployment.device, deployment.sharding
+    sizes = possible_tp(model, device, sharding)
+    if not sizes:
+        check_sharding(model, device, replace(sharding, tp=math.lcm(sharding.ep, sharding.cp)))
+    depths = {min(pp, len(model.layers)) for pp in _PIPELINE_DEPTHS} if may_pipeline else {sharding.pp}
+    shardings = (replace(sharding, tp=tp, pp=pp) for tp in sizes for pp in depths)
+    joined = (each for each in shardings if each.devices <= most_devices(device))
+    ranked = (
+        (not _is_compact(replace(deployment, sharding=each)), each.devices, each.pp, each) for each in joined
+    )
+    most = 0
+    for _, devices, _, each in sorted(ranked, key=lambda entry: entry[:3]):
+        if devices >= most:
+            most = devices
+            yield each
+
+
+def smallest_for(
+    choices: Iterable[Pool], longest: Values, requests: Values, typical: Values
+) -> Iterator[tuple[Pool, Values]]:
+    """Pools, each with the workloads that take it. The first that names a workload is its choice.
+
+    That is the first which holds a request of the `longest` context, and all `requests` of the `typical`
+    one. If none does, it is the one that holds the most. If none holds even one, it best shows why not.
+    """
+    tried: list[Pool] = []
+    most: Values = 0.0
+    roomiest: Values = -1
+    for place, pool in enumerate(choices):
+        memory, deployment = pool.memory, pool.deployment
+        wanted = np.minimum(requests, (deployment.max_sequences or np.inf) * deployment.sharding.ranks)
+        held = np.maximum(memory.sequences(typical), 1.0) * (memory.sequences_per_rank(longest) >= 1)
+        yield pool, held >= wanted
+        roomiest, most = np.where(held > most, place, roomiest), np.maximum(held, most)
+        tried.append(pool)
+    for place, pool in enumerate(tried):
+        warning = f"tp is not given: {pool.deployment.sharding} holds the most requests."
+        yield replace(pool, warnings=(warning,)), roomiest == place
+    yield _nearest(tried), True
+
+
+def first_where(choices: Iterable[Pool], holds: Callable[[MemoryBudget], Values]) -> tuple[Pool, bool]:
+    """The first pool for which it holds; or else the one that best shows why not, and False."""
+    tried = []
+    for pool in choices:
+        if holds(pool.memory):
+            return pool, True
+        tried.append(pool)
+    return _nearest(tried), False
+
+
+def _nearest(tried: Sequence[Pool]) -> Pool:
+    """Of pools that all fail, the first that holds the weights, or else the largest."""
+    return next((each for each in tried if each.memory.holds_weights), tried[-1])
+
+
+def pinned(scenario: Scenario, deployment: Deployment) -> Scenario:
+    """With the choices that were made for it, which another load or device might make otherwise."""
+    chosen = {
+        "tp": deployment.sharding.tp,
+        "pp": deployment.sharding.pp,
+        "gpu_memory_utilization": deployment.memory_utilization,
+    }
+    return scenario.model_copy(update=chosen)

@@ -1,0 +1,55 @@
+"""A fleet whose replicas are still to be counted, and what given numbers of them cost."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tokenroof.cost.bill import Bill
+from tokenroof.deploy.fleet import Fleet
+from tokenroof.planning.candidates import Candidate
+from tokenroof.planning.goal import Goal
+from tokenroof.scenario.parsers import MOST_REPLICAS
+
+ReplicaCounts = tuple[int, ...]  # by pool
+
+# How much more than its estimate a replica might serve, and how much less power it might draw.
+OPTIMISM = 1.05
+_LEAST_POWER_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class FleetDesign(Fleet[Candidate]):
+    def least_counts(self, goal: Goal, load: float) -> ReplicaCounts:
+        """Below these, the estimate says that it cannot work."""
+        rate = load
+        if goal.closed:  # clients spend nearly all their time decoding
+            last = self.pools[-1].capacity
+            rate = load * last.rate / last.load
+        return tuple(
+            max(1, math.ceil((rate if pool.role == "prefill" else load) / OPTIMISM / pool.capacity.load))
+            for pool in self.pools
+        )
+
+    def most_load(self, counts: ReplicaCounts) -> float:
+        return OPTIMISM * min(
+            count * pool.capacity.load for count, pool in zip(counts, self.pools, strict=True)
+        )
+
+    def least_bill(self, counts: ReplicaCounts) -> Bill:
+        """Before any simulation has measured the power."""
+        return self.bill([pool.capacity.watts * _LEAST_POWER_SHARE for pool in self.pools], counts)
+
+    def exceeded(self, goal: Goal, counts: ReplicaCounts, watts: Sequence[float] | None = None) -> str | None:
+        """The option whose budget these counts pass, if any."""
+        budget, bill = goal.budget, self.bill(watts, counts) if watts else self.least_bill(counts)
+        taken: dict[str, int] = {}
+        for pool, count in zip(self.pools, counts, strict=True):
+            taken[pool.hardware] = taken.get(pool.hardware, 0) + count * pool.devices
+        over = {
+            "max_devices": bill.devices > (budget.max_devices or math.inf),
+            "max_usd_per_hour": bill.usd_per_hour > (budget.max_usd_per_hour or math.inf) * (1 + 1e-9),
+            "max_kw": bill.provisioned_kw > (budget.max_kw or math.inf) * (1 + 1e-9),
+            "available": any(taken[pool.hardware] > pool.available for pool in self.pools),
+            "replicas": sum(counts) > MOST_REPLICAS,
+        }
+        return next((name for name, passed in over.items() if passed), None)

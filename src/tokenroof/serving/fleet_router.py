@@ -1,0 +1,35 @@
+"""Routes a request to a pool by the size of its prompt, and then to a replica of that pool."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
+
+from tokenroof.deploy.fleet import Fleet
+from tokenroof.serving.engine_pools import EnginePool
+from tokenroof.workloads.routers import ROUTERS, RoutedRequest, Router
+
+
+def router_of(fleet: Fleet[EnginePool], block_tokens: int) -> Router:
+    pools, edges = fleet.pools, fleet.size_edges
+    within = [ROUTERS[fleet.router](pool.cache_blocks(block_tokens)) for pool in pools]
+    if not pools[0].size_shares:
+        return within[0]
+    by_size = zip(*(pool.size_shares for pool in pools), strict=True)
+    shares = [[share / sum(column) for share in column] for column in by_size]
+    starts = [0, *accumulate(pool.replicas for pool in pools)]
+    longest = [pool.longest_context for pool in pools]
+    owed = [[0.0] * len(pools) for _ in shares]
+
+    def route(request: RoutedRequest, loads: Sequence[int]) -> int:
+        """To the pool that is furthest behind its share of this size, of those that can hold the request."""
+        size = bisect_left(edges, request.input_tokens)
+        debts = owed[size]
+        for pool, share in enumerate(shares[size]):
+            debts[pool] += share
+        context = request.input_tokens + request.output_tokens - 1
+        able = (pool for pool in range(len(pools)) if context <= longest[pool])
+        chosen = max(able, key=lambda pool: (shares[size][pool] > 0, debts[pool]))
+        debts[chosen] -= 1
+        return starts[chosen] + within[chosen](request, loads[starts[chosen] : starts[chosen + 1]])
+
+    return route
