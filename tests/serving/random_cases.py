@@ -7,7 +7,6 @@ from itertools import product
 
 import numpy as np
 from serving.simulations import started_pools
-from tokenroof.serving.core.routers import ROUTERS
 
 from tokenroof.scenario.scenario import build_scenario
 from tokenroof.serving.core.cluster import Cluster

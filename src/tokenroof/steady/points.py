@@ -107,7 +107,7 @@ class PointTable:
             scenario.updated({"workload": name}).with_workload_as_lengths()
             for name in _checked("workload", presets, faults)
         ]
-        arrays = []
+        arrays: list[np.ndarray] = []
         for name in Points._fields:
             column = self.columns.get(name, blank)
             stated = np.array(_checked(name, column, faults), dtype=float)[column.codes]
