@@ -54,6 +54,12 @@ def test_the_examples_of_a_page(page, outputs, capsys):
         exec(code, {})
 
 
+def test_the_tables_of_flags_are_fresh(outputs):
+    texts = [text for page in PAGES if outputs.FLAGS.search(text := page.read_text(encoding="utf-8"))]
+    assert texts
+    assert [*map(outputs.with_flag_tables, texts)] == texts, "`make docs` rewrites the tables"
+
+
 def test_every_link_leads_to_a_page_and_a_heading():
     broken = []
     for page in PAGES:

@@ -1,4 +1,4 @@
-"""Run the console blocks of the README and the guide, and rewrite their outputs.
+"""Run the console blocks of the README and the guide, and rewrite their outputs and the tables of flags.
 
 A block that ends in ... keeps as many lines as it has.
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from doc_tables import write
+from flag_tables import flag_tables
 
 from tokenroof.cli.main import run
 
@@ -19,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "guide.md")
 COLUMNS = "100"
 BLOCK = re.compile(r"```console\n\$ (?P<command>(?:.*\\\n)*.*\n)(?P<output>(?:.*\n)*?)```")
+FLAGS = re.compile(r"(?s)(<!-- flags -->\n).*?(<!-- end -->)")
 
 
 def words_of(command):
@@ -34,7 +36,14 @@ def output_of(block):
     return "".join(f"{line}\n" for line in lines)
 
 
+def with_flag_tables(text):
+    return FLAGS.sub(lambda block: f"{block[1]}{flag_tables()}{block[2]}", text)
+
+
 def main():
+    for page in (ROOT / "docs").rglob("*.md"):
+        if FLAGS.search(text := page.read_text(encoding="utf-8")):
+            write(page, with_flag_tables(text))
     os.environ["COLUMNS"] = COLUMNS
     with TemporaryDirectory() as folder, chdir(folder):
         for page in PAGES:

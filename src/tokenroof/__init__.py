@@ -4,19 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tokenroof.api import (
-        calibrate,
-        estimate,
-        fit,
-        hardware,
-        models,
-        plan,
-        reason,
-        simulate,
-        sweep,
-        validate,
-        whatif,
-    )
+    from tokenroof.api.codesign import whatif
+    from tokenroof.api.measurements import calibrate, validate
+    from tokenroof.api.steady_state import estimate, fit, hardware, models, sweep
+    from tokenroof.api.strategies import reason
+    from tokenroof.api.traffic import plan, simulate
     from tokenroof.base.errors import InputError
     from tokenroof.calibration.calibration import Calibration
     from tokenroof.calibration.validation import Validation
@@ -63,7 +55,8 @@ __all__ = [
     "whatif",
 ]
 
-# Names load on first use: `Sweep` needs polars, and the command line sets numpy up before importing it.
+# Names load on first use. `Sweep` needs polars, and the command line sets numpy up before importing it.
+# The functions are found through the table of commands.
 _HOMES = {
     "Calibration": "calibration.calibration",
     "DeviceCatalog": "deploy.device_facts",
@@ -79,10 +72,9 @@ _HOMES = {
     "Simulation": "serving.result",
     "Sweep": "steady.sweep",
     "Validation": "calibration.validation",
-    "ui": "web",
 }
 
-if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+if not TYPE_CHECKING:  # or a type checker would accept any misspelled name
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

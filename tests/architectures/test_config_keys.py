@@ -10,7 +10,7 @@ from tokenroof.architectures.config_reader import read_model
 from tokenroof.architectures.families.registry import READERS
 from tokenroof.architectures.loader import load_model
 from tokenroof.base.errors import InputError
-from tokenroof.report.model_facts import facts
+from tokenroof.report.terminal import print_result
 
 
 def test_kimi_k3_is_not_read_as_deepseek(shared):
@@ -66,11 +66,12 @@ def test_a_known_family_names_the_sizes_that_it_ignores_and_nothing_else():
     assert warning.startswith("routed_expert_hidden_size is ignored")
 
 
-def test_models_lists_the_unused_keys_that_give_no_warning(tmp_path):
+def test_models_lists_the_unused_keys_that_give_no_warning(tmp_path, capsys):
     (tmp_path / "config.json").write_text(json.dumps(TINY | {"house_style": "plain", "rope_theta": 1e4}))
     model = api.models(str(tmp_path))
     assert (model.unused_config_keys, model.warnings) == (["house_style"], [])
-    assert facts(model)["Unused keys"] == ["house_style"]
+    print_result(model)
+    assert "Unused keys house_style" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("key", ["tie_word_embedding", "Tie_Word_Embeddings", "atention_bias"])

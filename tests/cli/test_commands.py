@@ -12,8 +12,8 @@ import polars as pl
 import pytest
 
 from tokenroof import cli
-from tokenroof.api.questions import OPTIONS
-from tokenroof.cli.commands import COMMANDS
+from tokenroof.api.commands import COMMANDS
+from tokenroof.cli.parser import parse
 from tokenroof.scenario.options.traffic import FleetOptions
 from tokenroof.scenario.parsers import written
 from tokenroof.scenario.scenario import ALIASES, Scenario
@@ -74,31 +74,39 @@ def _flags_in(text):
 
 def test_help_lists_every_option(tokenroof):
     in_files_only, listed = FleetOptions.model_fields.keys(), set()
-    for command in COMMANDS:
-        name = command.function.__name__
+    for name, command in COMMANDS.items():
         outcome = tokenroof(f"{name} --help")
         assert outcome.status == 0
-        options = {
-            *map(written, OPTIONS["estimate" if name == "ui" else name][1:]),
-            "json",
-            "scenario",
-            "save",
-        }
+        options = {*map(written, command.options[1:]), "json", "scenario", "save"}
         assert options - _flags_in(outcome.out) <= in_files_only
         assert name in tokenroof("").out
         listed |= _flags_in(outcome.out)
     assert {*map(written, Scenario.model_fields), *ALIASES} - listed == in_files_only
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_leads_with_an_example_that_runs_and_a_few_flags(tokenroof, name):
+    _, _, example, common, *_ = tokenroof(f"{name} --help").out.split("\n\n")
+    line = example.removeprefix("Example\n  tokenroof ")
+    listed = re.findall(r"(?m)^  (--[a-z-]+)", common)
+    assert line.startswith(name)
+    assert set(re.findall(r"--[a-z-]+", line)) <= set(listed)
+    assert len(listed) <= 11
+    if name == "ui":  # it would serve until Ctrl-C
+        assert parse(COMMANDS[name], line.split()[1:])["model"] == "llama-3.1-8b"
+    else:
+        Path("measured.csv").write_text("model,hardware,measured_tpot_ms\nllama-3.1-8b,h100-sxm,8\n")
+        assert tokenroof(line).status == 0
+
+
 def test_the_reference_lists_every_option():
-    pages = ("commands.md", "whatif.md", "reasoning.md")
-    page = "\n".join((Path(__file__).parents[2] / "docs" / name).read_text() for name in pages)
-    flags = {written(flag.name) for command in COMMANDS for flag in command.all_flags[1:]}
+    page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    flags = {written(flag.name) for command in COMMANDS.values() for flag in command.flags[1:]}
     assert {*flags, *ALIASES} - _flags_in(page) == set()
     assert [
         name for name in set(map(written, Scenario.model_fields)) - flags if f"`{name}`" not in page
     ] == []
-    assert [name for name in OPTIONS if f"| `{name} " not in page or f"| `{name}(" not in page] == []
+    assert [name for name in COMMANDS if f"| `{name} " not in page or f"| `{name}(" not in page] == []
 
 
 @pytest.mark.parametrize(
@@ -197,6 +205,7 @@ def test_estimate_loads_nothing_heavy(process, flags):
     assert outcome.status == 0
     assert "numpy" in loaded
     assert not loaded & {"scipy", "polars", "plotly", "huggingface_hub"}
+    assert "technologies" not in outcome.err
 
 
 def test_the_installed_command():
@@ -218,16 +227,17 @@ def test_a_closed_pipe_ends_quietly(line):
 
 def test_ctrl_c_ends_quietly():
     script = (
-        "import signal, sys; from tokenroof.cli import main, running;"
+        "import signal, sys; from importlib import import_module; from tokenroof.cli import main;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "running.run = lambda words: signal.raise_signal(signal.SIGINT); sys.exit(main())"
+        "import_module('tokenroof.cli.main').run = lambda words: signal.raise_signal(signal.SIGINT);"
+        "sys.exit(main())"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")
 
 
 def test_the_help_says_that_max_num_seqs_is_for_each_rank(tokenroof):
-    assert "for each rank under --dp-attention" in tokenroof("estimate --help").words.replace("│ │ ", "")
+    assert "for each rank under --dp-attention" in tokenroof("estimate --help").words
 
 
 def test_a_flag_that_binds_heads_the_report(tokenroof):

@@ -8,7 +8,7 @@ import pytest
 from support import write_llama
 from web.explorers import SAMPLES, SMALL, TRACE, printed_by
 
-from tokenroof.cli.commands import COMMANDS
+from tokenroof.api.commands import COMMANDS
 from tokenroof.web import uploads
 
 pytestmark = pytest.mark.usefixtures("forked_jobs")
@@ -101,9 +101,9 @@ def test_openapi_describes_each_commands_flags(client):
     paths = client.get("openapi.json").json()["paths"]
     commands = {"estimate", "models", "hardware", "simulate", "plan", "whatif", "reason"}
     assert set(paths) == {f"/api/{name}" for name in (*commands, "catalog", "uploads", "jobs", "jobs/{id}")}
-    terminal_only = {"explain", "out", "timeline", "save", "workers", "cluster"}
-    for command in (each for each in COMMANDS if each.function.__name__ in commands):
-        body = paths[f"/api/{command.function.__name__}"]["post"]["requestBody"]
+    terminal_only = {"json", "html", "scenario", "explain", "out", "timeline", "save", "workers", "cluster"}
+    for command in (each for each in COMMANDS.values() if each.name in commands):
+        body = paths[f"/api/{command.name}"]["post"]["requestBody"]
         options = body["content"]["application/json"]["schema"]["properties"]
         assert set(options) == {flag.name.removesuffix("_") for flag in command.flags} - terminal_only
     assert options["engine"]["enum"] == ["vllm", "sglang", "trtllm", "llama.cpp", "ideal"]

@@ -14,7 +14,7 @@ _FORKS.set_forkserver_preload(
         "pytest",  # each child imports the main script
         __name__,
         "tokenroof.web.calls",
-        *(f"tokenroof.report.views.{name}" for name in ("simulations", "plans", "whatifs", "reasonings")),
+        *(f"tokenroof.report.views.{name}" for name in ("simulate", "plan", "whatif", "reason")),
         "tokenroof.serving.simulator",
         "tokenroof.codesign.comparison",
     ]

@@ -1,21 +1,12 @@
-"""The public functions. Each is a command of the same name, and takes its flags as keywords."""
+"""The public functions. Each is a command of the same name, and takes the command's flags as keywords."""
 
-from tokenroof.api.codesign import whatif
-from tokenroof.api.measurements import calibrate, validate
-from tokenroof.api.reasoning import reason
-from tokenroof.api.steady_state import estimate, fit, hardware, models, sweep
-from tokenroof.api.traffic import plan, simulate
+from collections.abc import Callable
+from typing import Any
 
-__all__ = [
-    "calibrate",
-    "estimate",
-    "fit",
-    "hardware",
-    "models",
-    "plan",
-    "reason",
-    "simulate",
-    "sweep",
-    "validate",
-    "whatif",
-]
+from tokenroof.api.commands import COMMANDS
+
+
+def __getattr__(name: str) -> Callable[..., Any]:
+    if name not in COMMANDS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return COMMANDS[name].function

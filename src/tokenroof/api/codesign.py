@@ -27,5 +27,5 @@ def whatif(
 
     call = Invocation("whatif", {"model": model, **options}, scenario, save, html)
     with progress_bar("Comparing designs", progress) as advance:
-        result = compare(call.question, call.library, advance)
+        result = compare(call.scenario, call.library, advance)
     return call.finish(result)

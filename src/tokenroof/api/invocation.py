@@ -1,19 +1,23 @@
-"""What every command does around its own work: its question, the checks of its outputs, its files."""
+"""What every command does around its own work: it builds the scenario, checks outputs and writes files."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tokenroof.api.commands import COMMANDS, commands_taking
 from tokenroof.api.paths import File, check_outputs
-from tokenroof.api.questions import own_question, question_for, unused_keys
 from tokenroof.base.errors import InputError
+from tokenroof.base.files import start_noting_reads
 from tokenroof.base.results import Result, attach
 from tokenroof.deploy.library import Library
-from tokenroof.report.origins import Call
-from tokenroof.scenario.scenario import save_scenario
+from tokenroof.deploy.profiles import load_profile
+from tokenroof.report.provenance import Provenance
+from tokenroof.scenario.parsers import EMPTY_PROMPT, written
+from tokenroof.scenario.scenario import Scenario, build_scenario, option_name, save_scenario
 
-Answer = TypeVar("Answer", bound=Result)
+_AnyResult = TypeVar("_AnyResult", bound=Result)
+_SUBJECTS = ("model", "hardware")  # what --set can change
 
 
 class Invocation:
@@ -30,40 +34,74 @@ class Invocation:
         outputs: Sequence[File | None] = (),
         inputs: Sequence[object] = (),
     ) -> None:
-        self.saved = question_for(command, options, scenario)  # with the keys of other commands too
-        self.question = own_question(command, self.saved)
+        # `saved` is what --save writes. It keeps a scenario file's keys for other commands.
+        self.saved = scenario_for(command, options, scenario)
+        own = self.saved.only(COMMANDS[command].options)
+        self.scenario = own.with_workload_as_lengths() if COMMANDS[command].steady else own
         self.library = Library()
-        self._unused = unused_keys(command, self.saved)
-        self._save, self._html, self._inputs = save, html, inputs
+        self._warning = _ignored_keys_warning(command, self.saved)
+        self.save_path, self._html, self._inputs = save, html, inputs
         self._outputs = [each for each in (*outputs, save, html) if each is not None]
         self.check_outputs()
         if html is not None and Path(html).suffix.lower() in (".json", ".toml") and Path(html).exists():
             raise InputError(f"{html} exists and is not a page; name another file, such as report.html.")
 
     def check_outputs(self) -> None:
-        """Again before the first write, since the work reads the files that other files lead to."""
+        """Call this again before the first write, because the work may have read more files."""
         check_outputs(self.saved, self._outputs, self._inputs)
 
-    def finish(self, result: Answer, inputs: Mapping[str, object] | None = None) -> Answer:
-        """Names the unused keys, saves the scenario and writes the page, which lists `inputs` first."""
-        if self._unused:
-            result = _warned(result, self._unused)
+    def save(self) -> None:
         self.check_outputs()
-        if self._save is not None:
-            save_scenario(self.saved, Path(self._save))
-        attach(result, Call(self.question, self.library))
+        if self.save_path is not None:
+            save_scenario(self.saved, Path(self.save_path))
+
+    def finish(self, result: _AnyResult, inputs: Mapping[str, object] | None = None) -> _AnyResult:
+        """Warns of ignored keys, saves the scenario and writes the page, which lists `inputs` first."""
+        if self._warning:
+            result = _with_warning(result, self._warning)
+        self.save()
+        attach(result, Provenance(self.scenario, self.library))
         if self._html is not None:
             from tokenroof.report.pages import write_page
             from tokenroof.report.views import view_of
 
-            write_page(view_of(result), {**(inputs or {}), **self.question.given()}, Path(self._html))
+            write_page(view_of(result), {**(inputs or {}), **self.scenario.given()}, Path(self._html))
         return result
 
-    def skip_saving(self) -> None:
-        self._save = None
+
+def scenario_for(command: str, options: Mapping[str, Any], file: File | None) -> Scenario:
+    """Another command's option is refused as a keyword. In a file it is not, so that files can be shared."""
+    taken = COMMANDS[command].options
+    for name in map(option_name, options):
+        if name not in taken:
+            others = " or ".join(commands_taking(name))
+            raise InputError(f"{command} does not take {written(name)}; drop it, or use {others}.")
+    for subject in _SUBJECTS:
+        if subject not in taken and build_scenario({"set": options.get("set")}).overrides(subject):
+            raise InputError(f"{command} has no {subject} for --set {subject}... to change; drop it.")
+    start_noting_reads()
+    scenario = build_scenario(options, file)
+    if scenario.input_tokens == 0 and "input_tokens" in taken and command != "reason":
+        raise InputError(EMPTY_PROMPT)
+    # A broken profile is bad input, and must not become an error in each row of a table.
+    if "profile" in taken and scenario.profile is not None:
+        load_profile(Path(scenario.profile))
+    return scenario
 
 
-def _warned(result: Answer, warning: str) -> Answer:
+def _ignored_keys_warning(command: str, stated: Scenario) -> str | None:
+    taken = COMMANDS[command].options
+    names = [name for name in stated.given() if name not in taken]
+    paths = [f"{each}.{path}" for each in _SUBJECTS if each not in taken for path in stated.overrides(each)]
+    if not names and not paths:
+        return None
+    keys = [*map(written, names), *paths]
+    warning = f"The command {command} ignores {', '.join(keys)} in the scenario file."
+    others = commands_taking(*names, *_SUBJECTS)
+    return f"{warning} Use {others[0]} to take them into account." if others else warning
+
+
+def _with_warning(result: _AnyResult, warning: str) -> _AnyResult:
     for field in ("warnings", "notes"):
         if hasattr(result, field):
             return replace(result, **{field: [warning, *getattr(result, field)]})

@@ -1,4 +1,4 @@
-"""The functions that hold the estimates against measurements."""
+"""The functions that compare the estimates with measurements."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,7 +32,7 @@ def validate(
 
     given = [] if table is None else [path_or_frame(table)]
     call = Invocation("validate", options, scenario, save, html, inputs=given)
-    result = validation.validate(*sources.read_measurements(given, call.question, call.library))
+    result = validation.validate(*sources.read_measurements(given, call.scenario, call.library))
     return call.finish(result, {"table": _names(given)})
 
 
@@ -46,7 +46,7 @@ def calibrate(
 ) -> "Calibration":
     """Whether your measurements are normal, and a profile that fits the estimates to your machine.
 
-    `files` are tables of points or benchmarks' result files. `out`, also spelt `save`, names the profile.
+    `files` are tables of points or benchmarks' result files. `out` or `save` names the profile.
     """
     from tokenroof.calibration import calibration, sources
 
@@ -56,9 +56,9 @@ def calibrate(
     profile = None if target is None else Path(target)
     given = [path_or_frame(file) for file in files]
     call = Invocation("calibrate", options, scenario, None, html, outputs=[target], inputs=given)
-    with unnoted_reads():  # the profile is added to, and is no input
+    with unnoted_reads():  # the profile is read only to add to it, so it is not an input
         kept = machines_kept_in(profile) if profile else []
-    data, warnings = sources.read_measurements(given, call.question, call.library)
+    data, warnings = sources.read_measurements(given, call.scenario, call.library)
     result = calibration.calibrate(
         data, call.library.fitted.constants, str(profile) if profile else None, warnings
     )

@@ -1,4 +1,4 @@
-"""The files that a call names, checked before the work of filling them."""
+"""The files that a call names. Outputs are checked before the work starts."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,10 +26,10 @@ def refuse_saving_frame(frame: "pl.DataFrame | None", save: File | None) -> None
         raise InputError("a scenario file cannot hold a frame; write it to a table file, or drop save.")
 
 
-def check_outputs(question: Scenario, outputs: Sequence[File], inputs: Iterable[object] = ()) -> None:
-    """Each output can be written, and is no other output and no input.
+def check_outputs(scenario: Scenario, outputs: Sequence[File], inputs: Iterable[object] = ()) -> None:
+    """Checks that each output can be written, and would not overwrite another output or an input.
 
-    The inputs are those given, the files that the question names, however deep, and all that have been read.
+    The inputs are `inputs`, every file that the scenario names, and every file that has been read so far.
     """
     for place, output in enumerate(outputs):
         check_destination(output)
@@ -37,10 +37,10 @@ def check_outputs(question: Scenario, outputs: Sequence[File], inputs: Iterable[
             raise InputError(f"{output} is also another output of this command; name another file to write.")
     if existing := [Path(output) for output in outputs if exists(Path(output))]:
         given = [each for each in inputs if isinstance(each, str | os.PathLike)]
-        named = [Path(each) for each in {*given, *_texts(question.given())} if exists(Path(each))]
+        named = [Path(each) for each in {*given, *_texts(scenario.given())} if exists(Path(each))]
         # A checkpoint's weights are inputs too, though only their headers are read.
         weights = [file for each in named if each.is_dir() for file in each.glob("*.safetensors*")]
-        tables = {Path(path): name for name, path in question.given().items() if name in _TABLES}
+        tables = {Path(path): name for name, path in scenario.given().items() if name in _TABLES}
         for source in filter(exists, (*named, *weights, *files_read())):
             for output in filter(source.samefile, existing):
                 content = tables.get(source, "input of this command")

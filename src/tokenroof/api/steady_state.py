@@ -1,4 +1,4 @@
-"""The functions that describe models and devices, and answer for a steady load."""
+"""The functions that describe models and devices, and estimate a steady load."""
 
 import os
 from pathlib import Path
@@ -6,10 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from tokenroof.api.invocation import Invocation
 from tokenroof.api.paths import File, path_or_frame, refuse_saving_frame
-from tokenroof.api.questions import worker_count
 from tokenroof.base.errors import InputError
-from tokenroof.deploy.library import Library
-from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.estimate import Estimate, estimate_of
 from tokenroof.steady.estimator import is_misfit
 from tokenroof.steady.fit import Fit, fit_of
@@ -41,7 +38,7 @@ def models(
     from tokenroof.deploy.model_facts import describe_models
 
     call = Invocation("models", {"model": model, **options}, scenario, save, html)
-    return call.finish(describe_models(call.question, call.library))
+    return call.finish(describe_models(call.scenario, call.library))
 
 
 @overload
@@ -56,11 +53,11 @@ def hardware(
     html: File | None = None,
     **options: Any,
 ) -> "DeviceFacts | DeviceCatalog":
-    """A device's figures, ridge points and sources; without a device, the catalog."""
+    """A device's specifications, ridge points and sources; without a device, the catalog."""
     from tokenroof.deploy.device_facts import describe_devices
 
     call = Invocation("hardware", {"hardware": hardware, **options}, scenario, save, html)
-    return call.finish(describe_devices(call.question, call.library))
+    return call.finish(describe_devices(call.scenario, call.library))
 
 
 def fit(
@@ -73,7 +70,7 @@ def fit(
 ) -> Fit:
     """Whether the model fits, on how few devices, for how many users, and what would make it fit."""
     call = Invocation("fit", {"model": model, **options}, scenario, save, html)
-    return call.finish(fit_of(call.question, call.library))
+    return call.finish(fit_of(call.scenario, call.library))
 
 
 def estimate(
@@ -87,7 +84,7 @@ def estimate(
 ) -> Estimate:
     """Latency, throughput, memory, limits and cost of one deployment under a steady load."""
     call = Invocation("estimate", {"model": model, **options}, scenario, save, html)
-    return call.finish(estimate_of(call.question, call.library, explain))
+    return call.finish(estimate_of(call.scenario, call.library, explain))
 
 
 def sweep(
@@ -121,29 +118,26 @@ def sweep(
             raise InputError("the table is given twice; keep one.")
     refuse_saving_frame(frame, save)
     call = Invocation("sweep", options, scenario, save, html, outputs=[out])
-    question, library, processes = call.question, call.library, worker_count(workers)
     if out is not None:
         writer.check_table_path(Path(out))
-    given = question.points if frame is None else frame
+    given = call.scenario.points if frame is None else frame
     table = None if given is None else points.read_points(path_or_frame(given))
-    with workers_of(cluster, processes) as pool:
-        result = sweep.sweep(question, points.crossed(table, question), library, pool)
-    _refuse_bad_base(result, question, table, library)
+    with workers_of(cluster, workers) as pool:
+        result = sweep.sweep(call.scenario, points.crossed(table, call.scenario), call.library, pool)
+    _refuse_bad_options(result, table, call)
     call.check_outputs()
     if out is not None:
         writer.write_table(result.frame, Path(out))
     return call.finish(result, None if frame is None else {"points": "a frame"})
 
 
-def _refuse_bad_base(
-    result: "Sweep", question: Scenario, table: "PointTable | None", library: Library
-) -> None:
-    """An error that every row has is the fault of the options, unless a table's cells can have caused it."""
+def _refuse_bad_options(result: "Sweep", table: "PointTable | None", call: Invocation) -> None:
+    """If every row has the same error, the options are to blame, unless the table's cells may be."""
     errors = result.frame["error"].unique()
     if len(errors) > 1 or errors[0] is None or is_misfit(errors[0]):
         return
     if table is None:
         raise InputError(errors[0])
-    for name, read in (("model", library.model), ("hardware", library.device)):
+    for name, read in (("model", call.library.model), ("hardware", call.library.device)):
         if name not in table.columns:
-            read(question)
+            read(call.scenario)

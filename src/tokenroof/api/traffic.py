@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from tokenroof.api.invocation import Invocation
 from tokenroof.api.paths import File
-from tokenroof.api.questions import worker_count
 from tokenroof.base.errors import InputError
 from tokenroof.scenario.parsers import option_key
 from tokenroof.scenario.scenario import ALIASES, build_scenario
@@ -48,7 +47,7 @@ def simulate(
         writer.check_table_path(Path(out))
 
     with progress_bar("Simulating", progress) as advance:
-        result = simulator.simulate(call.question, call.library, router, advance)
+        result = simulator.simulate(call.scenario, call.library, router, advance)
         call.check_outputs()
         if out is not None:
             writer.write_table(result.request_table(), Path(out))
@@ -70,7 +69,7 @@ def plan(
     progress: bool = False,
     **options: Any,
 ) -> "Plans":
-    """The cheapest, leanest or cleanest fleets that meet your latency limits, and how to start them.
+    """The cheapest, leanest or cleanest fleets that meet your SLO, and how to start them.
 
     `hardware`, `weight_dtype` and `kv_dtype` may be lists. `save` writes the best plan, if there is one, as a
     scenario for `simulate`. Simulations run in `workers` local processes, or on the Dask `cluster`.
@@ -83,17 +82,17 @@ def plan(
         raise InputError("a plan is a scenario, which cannot hold a function; name a router.")
     listed = {name: _as_text(name, value) for name, value in options.items()}
     call = Invocation("plan", {"model": model, **listed}, scenario, save, html)
-    with workers_of(cluster, worker_count(workers)) as pool, progress_bar("Planning", progress) as advance:
-        result = planner.plan(call.question, call.library, pool, advance)
+    with workers_of(cluster, workers) as pool, progress_bar("Planning", progress) as advance:
+        result = planner.plan(call.scenario, call.library, pool, advance)
     if result.plans:
         call.saved = build_scenario(result.plans[0].scenario)
     else:
-        call.skip_saving()
+        call.save_path = None
     return call.finish(result)
 
 
 def _as_text(name: str, value: object) -> object:
-    """A scenario holds the values to search as A,B,C."""
+    """A scenario holds the values to search as one text, such as "A,B,C"."""
     key = option_key(name)
     if ALIASES.get(key, key) in _SEARCHED_LISTS and isinstance(value, list | tuple):
         return ",".join(map(str, value))

@@ -11,11 +11,13 @@ from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from tokenroof.base.errors import InputError
+from tokenroof.base.units import parse_count_between
 
 Task = TypeVar("Task")
 TaskResult = TypeVar("TaskResult")
 Advance = Callable[[int, int], None]  # told how much of a long job is done, out of how much
 
+_MOST_WORKERS = 1024
 _CONNECT_TIMEOUT_S = 10
 # Starting a worker costs over half a second, which a short job would never win back.
 _ALONE_FOR_S = 5.0
@@ -31,12 +33,16 @@ def in_process(work: Callable[[Task], TaskResult], tasks: Sequence[Task]) -> Ite
 
 
 @contextmanager
-def workers_of(cluster: str | None, processes: int | None) -> Iterator[Workers]:
-    """`processes` limits the local ones; by default there is one for each core."""
+def workers_of(cluster: str | None, workers: int | str | None) -> Iterator[Workers]:
+    """`workers` limits the number of local processes. By default there is one for each core."""
+    try:
+        processes = None if workers is None else parse_count_between(workers, 1, _MOST_WORKERS)
+    except InputError as error:
+        raise InputError(f"workers: {error}") from None
     if cluster is not None and processes is not None:
         raise InputError("a cluster has its own workers; drop --workers or --cluster.")
-    with _dask(cluster) if cluster is not None else _local(processes) as workers:
-        yield workers
+    with _dask(cluster) if cluster is not None else _local(processes) as pool:
+        yield pool
 
 
 @contextmanager

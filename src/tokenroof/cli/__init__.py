@@ -4,21 +4,21 @@ import gc
 import os
 import sys
 
-# As a shell reports a death by SIGINT and by SIGPIPE.
+# A shell reports these statuses for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED = 130
 PIPE_CLOSED = 141
-_OBJECTS_A_COLLECTION = 500_000
+_OBJECTS_PER_COLLECTION = 500_000
 _NO_OUTPUT = "standard output is closed; to drop the output, send it to /dev/null."
 
 
 def main() -> int:
-    """The whole process. `running.run` is one command line, and leaves the process as it is."""
+    """Sets up the process and runs its command line. To leave the process as it is, use `main.run`."""
     # Idle BLAS threads spin, and pydantic reads every installed package's metadata to look for plugins.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     try:
         # Imports make many objects and little garbage, so the collector need seldom run, and not at exit.
-        gc.set_threshold(_OBJECTS_A_COLLECTION)
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         from tokenroof.cli.main import refuse, run
         from tokenroof.cli.streams import guard_streams
 

@@ -1,29 +1,46 @@
-"""Help as plain groups of flags. Boxes and a column of aliases would leave little room for the text."""
+"""The text of --help. It has no boxes and no column of aliases, which would leave little room for text."""
 
-from typing import TYPE_CHECKING
+import shutil
+import textwrap
 
-if TYPE_CHECKING:
-    from cyclopts.help import HelpEntry, HelpPanel
-    from rich.console import Console, ConsoleOptions
+import tokenroof
+from tokenroof.api.commands import COMMANDS, Command
+from tokenroof.scenario.parsers import spelt
 
-
-def print_group(console: "Console", options: "ConsoleOptions", panel: "HelpPanel") -> None:
-    from tokenroof.report.layout import BLANK, heading, labelled
-
-    if not panel.entries:
-        return
-    indent = 30 if panel.format == "parameter" else 14
-    lines = [heading(str(panel.title))]
-    for entry in panel.entries:
-        segments = console.render(entry.description or "", options.update_width(1000))
-        text = " ".join("".join(segment.text for segment in segments).split())
-        lines += labelled(f"  {_usage(entry)}", text, width=console.width, indent=indent, style="cyan")
-    for line in (*lines, BLANK):
-        console.print(line, soft_wrap=True)
+_WIDEST = 110
 
 
-def _usage(entry: "HelpEntry") -> str:
-    if entry.positional_label:
-        return entry.positional_label
-    names = ", ".join([*entry.positive_names[:1], *entry.positive_shorts, *entry.negative_names])
-    return f"{names} {entry.metavar or ''}".rstrip()
+def overview() -> str:
+    rows = [_row(command.name, command.summary, 14) for command in COMMANDS.values()]
+    rows += [_row("--help, -h", "Show this page, or a command's flags.", 14)]
+    rows += [_row("--version", "Show the version.", 14)]
+    return _page("COMMAND", str(tokenroof.__doc__), COMMANDS["estimate"], {"Commands": rows})
+
+
+def command_help(command: Command) -> str:
+    argument, *others = command.flags
+    by_name = {flag.name: flag for flag in others}
+    common = [argument, *(by_name.pop(name) for name in (*command.common.split(), "json"))]
+    sections: dict[str, list[str]] = {}
+    for flag in (*common, *by_name.values()):
+        text = flag.help + "".join(f" Also {spelt(alias)}." for alias in flag.aliases)
+        row = _row(argument.name.upper() if flag is argument else flag.usage, text, 30)
+        sections.setdefault("Common flags" if flag in common else flag.group, []).append(row)
+    return _page(f"{command.name} [{argument.name.upper()}]", command.summary, command, sections)
+
+
+def _page(usage: str, summary: str, shown: Command, sections: dict[str, list[str]]) -> str:
+    sections = {"Example": [f"  tokenroof {shown.name} {shown.example}"], **sections}
+    blocks = ("\n".join((title, *rows)) for title, rows in sections.items())
+    return "\n\n".join((f"Usage: tokenroof {usage} [OPTIONS]", _wrapped(summary, 0), *blocks))
+
+
+def _row(label: str, text: str, indent: int) -> str:
+    """A label that is too long for its column gets a line of its own."""
+    label, text = f"  {label}", _wrapped(text, indent)
+    return label + text[len(label) :] if len(label) < indent else f"{label}\n{text}"
+
+
+def _wrapped(text: str, indent: int) -> str:
+    width = max(min(shutil.get_terminal_size().columns, _WIDEST) - indent, 20)
+    return textwrap.indent(textwrap.fill(text, width, break_on_hyphens=False), " " * indent)

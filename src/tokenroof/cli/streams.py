@@ -1,4 +1,4 @@
-"""The process's standard output and standard error, made to report a failed write in one way."""
+"""The process's standard output and standard error, wrapped so that failed writes are handled alike."""
 
 import io
 import os
@@ -24,7 +24,7 @@ class _Stream(io.FileIO):
         except OSError as error:
             # Python flushes once more at exit, and would report the same error with a status of its own.
             _discard(self.fileno())
-            if self.fileno() == _STDERR:  # there is nowhere left to say so, and the status still holds
+            if self.fileno() == _STDERR:  # there is nowhere left to report the error
                 return memoryview(data).nbytes
             if isinstance(error, BrokenPipeError):
                 raise
@@ -35,17 +35,17 @@ class _Stream(io.FileIO):
 
 
 def guard_streams() -> bool:
-    """Whether standard output is open. From here on, a write to it that fails raises InputError."""
+    """Returns whether standard output is open. From now on, a failed write to it raises InputError."""
     is_open = sys.stdout is not None
     sys.stdout, sys.stderr = _guarded(sys.stdout, _STDOUT), _guarded(sys.stderr, _STDERR)
     return is_open
 
 
 def _guarded(stream: TextIO | None, descriptor: int) -> TextIO:
-    """Always buffered, since Python's unbuffered text drops what a short write leaves over."""
+    """The stream is always buffered, because an unbuffered one loses the rest of a partial write."""
     if stream is None:
         _discard(descriptor)  # or else the next file to be opened would take its number
-    elif stream.isatty():  # which on Windows is no plain file
+    elif stream.isatty():  # on Windows a terminal is not a plain file
         return stream
     return io.TextIOWrapper(
         io.BufferedWriter(_Stream(descriptor, "w", closefd=False)),

@@ -1,13 +1,12 @@
-"""The explorer: a page on this machine that asks the same functions as the command line."""
+"""The explorer: a page on this machine that calls the same functions as the command line."""
 
 from collections.abc import Callable
 from typing import Any
 
+from tokenroof.api.commands import DEFAULT_PORT
+from tokenroof.api.invocation import Invocation
 from tokenroof.api.paths import File
-from tokenroof.api.questions import question_for, save_if_asked
 from tokenroof.base.errors import InputError
-
-DEFAULT_PORT = 8765  # not 8000, where vLLM listens
 
 
 def _announce(address: str) -> None:
@@ -33,8 +32,8 @@ def ui(
     except ModuleNotFoundError as error:
         raise InputError(f"ui needs {error.name}; install tokenroof with its extra: '.[web]'.") from None
 
-    opening = question_for("estimate", {"model": model, **options}, scenario)
-    app = routes.explorer(opening)
+    call = Invocation("estimate", {"model": model, **options}, scenario, save, None)
+    app = routes.explorer(call.saved)
     with server.listener_on(port) as listener:
-        save_if_asked(opening, save)
+        call.save()
         server.serve(app, listener, ready)

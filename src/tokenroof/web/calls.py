@@ -1,6 +1,5 @@
 """A request as a call of a public function. The call and its command line are made from the same text."""
 
-import inspect
 import json
 import shlex
 from collections.abc import Callable, Iterator, Mapping
@@ -10,15 +9,16 @@ from typing import Any
 
 import tomli_w
 
-from tokenroof import api
-from tokenroof.api.questions import OPTIONS, question_for
+from tokenroof.api.commands import COMMANDS, Command
+from tokenroof.api.invocation import scenario_for
 from tokenroof.base.errors import InputError
 from tokenroof.base.files import confined_to, read_bytes
 from tokenroof.base.workers import Advance
 from tokenroof.deploy.library import Library
+from tokenroof.report.html import html_view
+from tokenroof.report.parts import Action
 from tokenroof.report.views import view_of
-from tokenroof.report.views.parts import Action
-from tokenroof.scenario.options.traffic import FleetOptions
+from tokenroof.scenario.options.traffic import FILE_ONLY
 from tokenroof.scenario.parsers import listed, spelt
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario, option_name
 from tokenroof.steady.estimate import Estimate
@@ -29,46 +29,42 @@ from tokenroof.web.uploads import Uploads
 
 FlagValue = str | bool | list[str]
 
-# A fleet of unlike pools has no flags, so the command line reads it from a scenario file of this name.
+# A fleet of different pools has no flags, so the command line reads it from a scenario file of this name.
 _FLEET_FILE = "fleet.toml"
 
 
 @dataclass(frozen=True)
-class Call:
+class RouteCall:
     command: str
     flags: Mapping[str, FlagValue]
-    files: UploadFolder  # it can read no others
+    files: UploadFolder  # the only files that the call can read
     fleet: Mapping[str, Any]  # the options that have no flags
 
     @property
     def command_line(self) -> str:
         line = [word for name, value in self.flags.items() for word in _words(name, value)]
-        if line[:1] == [spelt(OPTIONS[self.command][0])]:  # the subject goes without its flag
+        if line[:1] == [spelt(COMMANDS[self.command].options[0])]:  # the argument needs no flag
             del line[0]
         return shlex.join(["tokenroof", self.command, *line, *["--scenario", _FLEET_FILE] * bool(self.fleet)])
 
-    def question(self) -> Scenario:
-        """With its main names looked up too, so that a wrong one is refused before a job starts."""
+    def scenario(self) -> Scenario:
+        """Also looks up the model, devices and files, so that a wrong name is refused before a job starts."""
         with confined_to(self.files):
-            question, library = question_for(self.command, {**self.flags, **self.fleet}, None), Library()
-            if question.model and not question.results:  # samples may know a model by a name of their own
-                library.model(Scenario(model=question.model, set=question.set))
-            for hardware in filter(None, listed(question.hardware)):
+            scenario, library = scenario_for(self.command, {**self.flags, **self.fleet}, None), Library()
+            if scenario.model and not scenario.results:  # samples may know a model by a name of their own
+                library.model(Scenario(model=scenario.model, set=scenario.set))
+            for hardware in filter(None, listed(scenario.hardware)):
                 library.device(Scenario(hardware=hardware))
-            for table in filter(None, (question.trace, question.results)):
+            for table in filter(None, (scenario.trace, scenario.results)):
                 read_bytes(Path(table), MOST_UPLOAD_BYTES)
-        return question
+        return scenario
 
     def answer(self, progress: Advance | None = None) -> dict[str, Any]:
-        function = getattr(api, self.command)
-        # One process does it all, so that it stays confined and ending it ends the work.
-        controls = {"workers": 1, "progress": progress or False}
-        taken = inspect.signature(function).parameters
+        command = COMMANDS[self.command]
         with confined_to(self.files):
-            result = function(
-                **self.flags, **self.fleet, **{name: controls[name] for name in controls if name in taken}
-            )
-            shown = {"result": result.to_dict(), "view": view_of(result)}
+            # One process does all the work, so that it reads only the uploads and can be canceled at once.
+            result = command.run({**self.flags, **self.fleet}, workers=1, progress=progress or False)
+            shown = {"result": result.to_dict(), "view": html_view(view_of(result))}
             if isinstance(result, Estimate):
                 shown["comparable"] = comparable(result)
         text = json.dumps(shown, default=self._plain)
@@ -82,7 +78,7 @@ class Call:
         }
 
     def _plain(self, value: object) -> object:
-        """`asdict` would copy every number of every chart."""
+        """Makes a value fit for JSON. It avoids `asdict`, which would copy every number of every chart."""
         if isinstance(value, Action):
             options = _with_paths(value.options, self.files.id_of)
             return vars(value) | {"options": {name: _for_address(name, options[name]) for name in options}}
@@ -90,7 +86,7 @@ class Call:
 
 
 def _with_paths(value: Any, change: Callable[[str], str]) -> Any:
-    """Options, with each one that may name a file changed, in their pools too."""
+    """Applies `change` to every option that may name a file, including those of a fleet's pools."""
     if isinstance(value, list):
         return [_with_paths(each, change) for each in value]
     if not isinstance(value, Mapping):
@@ -102,32 +98,27 @@ def _with_paths(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _for_address(name: str, value: object) -> FlagValue | None:
-    if name in FleetOptions.model_fields:
+    if name in FILE_ONLY:
         return json.dumps(value)
     return None if value is None else flag_value(option_name(name), value)
 
 
-def options_of(command: str) -> list[str]:
-    """Those that have flags."""
-    return [name for name in OPTIONS[command] if name not in FleetOptions.model_fields]
-
-
-def call_of(command: str, body: bytes, uploads: Uploads) -> Call:
+def call_of(command: Command, body: bytes, uploads: Uploads) -> RouteCall:
     try:
         options = json.loads(body)
         if not isinstance(options, dict):
             raise InputError(
                 'the options are not a JSON object; send one, such as {"model": "llama-3.1-8b"}.'
             )
-        tables = {name: options.pop(name) for name in FleetOptions.model_fields if name in options}
+        tables = {name: options.pop(name) for name in FILE_ONLY if name in options}
         typed = _flags(options)
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
         raise InputError(f"the options are not valid JSON: {error}; send one object.") from None
-    taken = OPTIONS[command]
+    taken = command.options
     if refused := [name for name in (*typed, *tables) if name not in taken]:
-        raise InputError(f"the explorer's {command} does not take {refused[0]}; drop it.")
+        raise InputError(f"the explorer's {command.name} does not take {refused[0]}; drop it.")
     files = uploads.folder()
     flags: dict[str, FlagValue] = {}
     for name in sorted(typed, key=["model", "hardware", *taken].index):
@@ -137,11 +128,11 @@ def call_of(command: str, body: bytes, uploads: Uploads) -> Call:
         else:
             flags[name] = uploads.resolved(value, files) if isinstance(value, str) else value
     fleet = _with_paths(_fleet(tables), lambda spec: uploads.resolved(spec, files))
-    return Call(command, flags, files, fleet)
+    return RouteCall(command.name, flags, files, fleet)
 
 
 def _fleet(tables: Mapping[str, object]) -> dict[str, Any]:
-    """An address holds these options as JSON text."""
+    """The page's URL holds these options as JSON text."""
     try:
         values = {name: json.loads(each) if isinstance(each, str) else each for name, each in tables.items()}
         fleet = {
@@ -157,8 +148,8 @@ def _flags(options: Mapping[str, object]) -> dict[str, FlagValue]:
     flags = {}
     for typed, value in options.items():
         name = option_name(typed)
-        if name in FleetOptions.model_fields:
-            raise InputError(f"{typed} is spelt {name} here; rename it.")
+        if name in FILE_ONLY:
+            raise InputError(f"{typed} is named {name} here; rename it.")
         if name in flags:
             raise InputError(f"{name} is given twice, under two spellings; keep one.")
         if value not in (None, [], {}):

@@ -3,32 +3,32 @@
 import math
 from typing import Any
 
-from tokenroof.api.questions import OPTIONS
+from tokenroof.api.commands import COMMANDS
 from tokenroof.base.units import format_bytes, format_si
 from tokenroof.cost.decode_methods import Diffusion, Speculation
 from tokenroof.deploy.deployments import deployment_of
 from tokenroof.deploy.sites import site_of
-from tokenroof.report.limit_names import limit_name
+from tokenroof.report.bottlenecks import bottleneck_name
 from tokenroof.report.numbers import UNKNOWN, dollars, number
-from tokenroof.report.origins import call_behind
+from tokenroof.report.provenance import provenance_of
 from tokenroof.scenario.parsers import written
 from tokenroof.steady.estimate import Estimate
 
 
 def comparable(estimate: Estimate) -> dict[str, Any]:
-    call = call_behind(estimate)
+    call = provenance_of(estimate)
     assert call
-    question, deployment = call.question, deployment_of(call.question, call.library)
+    scenario, deployment = call.scenario, deployment_of(call.scenario, call.library)
     device, decoding = deployment.device, deployment.decoding
-    site = site_of(question, device)
+    site = site_of(scenario, device)
     rent = site.rental_usd_per_hour
-    values = {name: getattr(estimate, name, getattr(question, name)) for name in OPTIONS["estimate"]}
+    values = {name: getattr(estimate, name, getattr(scenario, name)) for name in COMMANDS["estimate"].options}
     values |= {
-        "speculation": question.speculation,
+        "speculation": scenario.speculation,
         "max_num_seqs": deployment.max_sequences or max(deployment.sampled_sequences, estimate.concurrency),
-        "max_model_len": question.max_model_len or estimate.input_tokens + estimate.output_tokens,
+        "max_model_len": scenario.max_model_len or estimate.input_tokens + estimate.output_tokens,
         "usd_per_device_hour": rent and (UNKNOWN if math.isnan(rent) else dollars(rent)),
-        "purchase_usd": dollars(question.purchase_usd or device.rated.purchase_usd),
+        "purchase_usd": dollars(scenario.purchase_usd or device.rated.purchase_usd),
         "gco2e_per_kwh": number(site.grid_g_per_kwh),
     }
     if isinstance(decoding, Speculation):
@@ -50,7 +50,7 @@ def comparable(estimate: Estimate) -> dict[str, Any]:
         "names": {
             f"hardware.memory.{fastest.name}.{each}": f"memory {each}" for each in ("bandwidth", "capacity")
         },
-        "limited_by": limit_name(estimate.bottleneck) if estimate.fits else None,
+        "limited_by": bottleneck_name(estimate.bottleneck) if estimate.fits else None,
     }
 
 

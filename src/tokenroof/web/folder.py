@@ -16,7 +16,7 @@ class Upload(NamedTuple):
     id: str
     name: str
     content: bytes
-    order: int  # of its arrival
+    order: int  # of arrival
 
 
 class UploadFolder(Mapping[str, bytes]):
@@ -27,7 +27,7 @@ class UploadFolder(Mapping[str, bytes]):
 
     def __init__(self, newest_first: Iterable[Upload]) -> None:
         self._used: dict[str, Upload] = {}
-        # A sidecar could be that of any config, so none gets it.
+        # An uploaded quantization file could belong to any config, so no config gets it.
         self._nameable = [
             each
             for each in newest_first
@@ -37,7 +37,7 @@ class UploadFolder(Mapping[str, bytes]):
         ]
 
     def add(self, upload: Upload, first_copy: int) -> str:
-        """Its name here, which is numbered if it is taken: a model and its draft are both config.json."""
+        """Returns the file's name, numbered if it is taken: a model and its draft are both config.json."""
         path = PurePath(upload.name)
         names = (
             f"{path.stem}-{copy}{path.suffix}" if copy > 1 else upload.name for copy in count(first_copy)
@@ -45,7 +45,7 @@ class UploadFolder(Mapping[str, bytes]):
         return next(name for name in names if self._used.setdefault(name, upload).id == upload.id)
 
     def id_of(self, name: str) -> str:
-        """A name that is no file's stays as it is."""
+        """A name that is not a file here is returned as it is."""
         return self._used[name].id if name in self._used else name
 
     def __getitem__(self, path: str) -> bytes:
@@ -54,7 +54,7 @@ class UploadFolder(Mapping[str, bytes]):
         return self._used[path].content
 
     def _named_by(self, path: str) -> Upload:
-        """An upload has lost its folders. The newest of a name wins, as if it was saved over the others."""
+        """Uploads have no folders, so only the file name is matched. The newest upload of a name wins."""
         name = PurePath(path).name
         found = [each for each in self._nameable if each.name == name]
         if name != path and name.lower().endswith(_CONFIG) and len(found) > 1:

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tokenroof.report.console import printable
 from tokenroof.web.limits import Refusal
 
-# On any port, so that a forwarded one works. A name that an outsider points at 127.0.0.1 does not.
+# Any port is allowed, so that port forwarding works. Other host names are refused, to stop DNS rebinding.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?", re.IGNORECASE)
 _HEADERS = {
     # plotly.js writes styles inline, and makes its downloads from data and blob addresses.
@@ -60,7 +60,7 @@ def _rejection(scope: Scope) -> JSONResponse | None:
 
 
 async def body_of(request: Request, most_bytes: int, what: str) -> bytes:
-    """Refused by its stated length before it is read, and by its real length as it arrives."""
+    """Checks the stated length before reading the body, and the real length as the body arrives."""
     limit = f"{most_bytes / 1e6:g} MB" if most_bytes >= 1e6 else f"{most_bytes / 1e3:g} kB"
     too_large = Refusal(413, f"the {what} is over the explorer's limit of {limit}; use the command line.")
     if int(request.headers.get("content-length", 0)) > most_bytes:

@@ -5,7 +5,7 @@ from pathlib import Path
 from tokenroof.architectures.loader import CONFIG, SIDECAR
 from tokenroof.base.errors import InputError
 from tokenroof.base.files import exists, is_folder, read_bytes
-from tokenroof.scenario.options.traffic import FleetOptions
+from tokenroof.scenario.options.traffic import FILE_ONLY
 from tokenroof.scenario.parsers import written
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario
 from tokenroof.web.calls import FlagValue, flag_value
@@ -15,8 +15,8 @@ from tokenroof.web.uploads import Uploads
 _EXAMPLE = {"model": "llama-3.1-8b", "hardware": "h100-sxm"}
 
 
-def opening_flags(question: Scenario, uploads: Uploads) -> dict[str, FlagValue]:
-    for name in question.model_fields_set & FleetOptions.model_fields.keys():
+def opening_flags(scenario: Scenario, uploads: Uploads) -> dict[str, FlagValue]:
+    for name in scenario.model_fields_set & {*FILE_ONLY}:
         raise InputError(f"the explorer does not take {name}; drop it, or use simulate.")
 
     def uploaded(spec: str) -> str:
@@ -30,6 +30,6 @@ def opening_flags(question: Scenario, uploads: Uploads) -> dict[str, FlagValue]:
             )
         return uploads.add(path.name, read_bytes(path, MOST_UPLOAD_BYTES))
 
-    given = _EXAMPLE | question.given()
+    given = _EXAMPLE | scenario.given()
     given |= {name: uploaded(given[name]) for name in PATH_OPTIONS if name in given}
     return {written(name): flag_value(name, value) for name, value in given.items()}

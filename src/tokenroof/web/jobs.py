@@ -12,7 +12,7 @@ from threading import Event, Lock, Thread
 from typing import Any
 
 from tokenroof.web import limits
-from tokenroof.web.calls import Call
+from tokenroof.web.calls import RouteCall
 from tokenroof.web.limits import Refusal
 
 
@@ -27,7 +27,7 @@ def start_worker() -> subprocess.Popen[bytes]:
 
 
 class Job:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: RouteCall) -> None:
         self.id = secrets.token_hex(8)
         self.command_line = call.command_line
         self.progress: float | None = None
@@ -45,7 +45,7 @@ class Job:
 
     @property
     def unwatched_s(self) -> float:
-        """Zero for a job that no page has watched, since a script may poll as seldom as it likes."""
+        """This is zero for a job that no page has watched, because a script may poll rarely."""
         return 0.0 if self._watched_at is None else time.monotonic() - self._watched_at
 
     def watch(self) -> None:
@@ -77,7 +77,7 @@ class Job:
             elif self.unwatched_s > limits.ORPHAN_S:
                 self._end({"state": "cancelled"})
 
-    def _follow(self, call: Call) -> None:
+    def _follow(self, call: RouteCall) -> None:
         # A child that is killed breaks its pipe, or leaves half a line.
         with suppress(OSError, json.JSONDecodeError), self._process as child:
             assert child.stdin and child.stdout
@@ -102,7 +102,7 @@ class Jobs:
         self._kept: dict[str, Job] = {}
         self._lock = Lock()
 
-    def start(self, call: Call) -> Job:
+    def start(self, call: RouteCall) -> Job:
         with self._lock:
             running = [job for job in self._kept.values() if job.running]
             if len(running) >= limits.RUNNING_JOBS:

@@ -24,7 +24,7 @@ POLL_S = 0.25
 GIVES_WAY_S = 3
 ORPHAN_S = 60
 
-# A run that states no count of requests is within these too.
+# A run that states no number of requests also stays within these limits.
 MOST_REQUESTS = MOST_STEADY_REQUESTS
 MOST_CLIENTS = MOST_REQUESTS // REQUESTS_PER_CLIENT
 MOST_REPLICAS = 2_000
@@ -46,7 +46,7 @@ class Refusal(InputError):
 
 
 def check_counts(flags: Mapping[str, object]) -> None:
-    """Before the options are read, since a refusal there would state the command line's range."""
+    """This runs before the options are parsed, because the parser would state the command line's range."""
     for name, (least, most, what) in _COUNTS.items():
         if name in flags:
             try:
@@ -67,24 +67,21 @@ def _check_count(count: int, most: int, what: str) -> None:
         )
 
 
-def check_job_size(question: Scenario) -> None:
-    pooled = sum(Scenario.value_of("replicas", pool.get("replicas", 1)) for pool in question.fleet)
-    replicas = pooled or question.replicas + question.prefill_replicas + question.mixed_replicas
+def check_job_size(scenario: Scenario) -> None:
+    pooled = sum(Scenario.value_of("replicas", pool.get("replicas", 1)) for pool in scenario.fleet)
+    replicas = pooled or scenario.replicas + scenario.prefill_replicas + scenario.mixed_replicas
     _check_count(replicas, MOST_REPLICAS, "replicas")
-    if question.trace and not question.requests:
-        _check_trace_size(question)
+    if scenario.trace and not scenario.requests:
+        _check_trace_size(scenario)
 
 
-def _check_trace_size(question: Scenario) -> None:
+def _check_trace_size(scenario: Scenario) -> None:
     """Only the window that is played counts. The load does not matter, and any trace takes a closed loop."""
-    count = len(
-        workload_of(
-            question.model_copy(update={"concurrency": 1, "rate": None, "rate_scale": None})
-        ).requests()
-    )
+    closed_loop = scenario.model_copy(update={"concurrency": 1, "rate": None, "rate_scale": None})
+    count = len(workload_of(closed_loop).requests())
     if count > MOST_REQUESTS:
         raise Refusal(
             413,
-            f"the {count:,} requests of {question.trace} are over the explorer's limit of {MOST_REQUESTS:,}; "
+            f"the {count:,} requests of {scenario.trace} are over the explorer's limit of {MOST_REQUESTS:,}; "
             "take a part with --requests or --end-s, under More options, or use the command line.",
         )

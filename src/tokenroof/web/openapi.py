@@ -6,15 +6,16 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from tokenroof import api
+from tokenroof.api.commands import Command
+from tokenroof.api.flags import Flag
 from tokenroof.deploy.workload import FOR_TRACES, SHAPE
 from tokenroof.devices.technologies.registry import TECHNOLOGIES
 from tokenroof.reasoning.analysis import OF_A_MODEL, OF_RESULTS
-from tokenroof.report.views import charts
-from tokenroof.report.views.parts import View
-from tokenroof.scenario.options.traffic import FleetOptions
+from tokenroof.report import charts
+from tokenroof.report.html import HtmlView
+from tokenroof.scenario.options.traffic import FILE_ONLY
 from tokenroof.scenario.parsers import written
-from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario, group_of
-from tokenroof.web.calls import options_of
+from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario
 from tokenroof.web.limits import LONGEST_UPLOAD_NAME, MOST_UPLOAD_BYTES
 from tokenroof.workloads.presets import PRESETS
 
@@ -28,7 +29,7 @@ _BY_UPLOAD = {
 
 
 class Error(BaseModel):
-    error: str = Field(description="One line with the cause and the mend.")
+    error: str = Field(description="One line with the cause and the fix.")
 
 
 class Uploaded(BaseModel):
@@ -40,7 +41,7 @@ class Answer(BaseModel):
     files: list[str] = Field(description="The names of the files that the command line reads.")
     made_files: dict[str, str] = Field(description="The text of each of `files` that is no upload.")
     result: dict[str, Any] = Field(description="The object that the command prints with --json.")
-    view: View = Field(description="What the page draws. Its content may change between versions.")
+    view: HtmlView = Field(description="What the page draws. Its content may change between versions.")
     comparable: dict[str, Any] | None = Field(None, description="Of an estimate, for the page's Compare tab.")
 
 
@@ -53,8 +54,8 @@ class JobStatus(BaseModel):
     command_line: str
 
 
-def request_body(command: str) -> dict[str, Any]:
-    properties = {written(name): _option(name) for name in options_of(command)}
+def request_body(command: Command) -> dict[str, Any]:
+    properties = {written(flag.name): _option(flag) for flag in command.option_flags}
     schema = {"type": "object", "properties": properties, "additionalProperties": False}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
@@ -64,13 +65,13 @@ def _typed_schemas() -> dict[str, dict[str, Any]]:
     return dict(Scenario.model_json_schema()["properties"])
 
 
-def _option(name: str) -> dict[str, Any]:
+def _option(flag: Flag) -> dict[str, Any]:
     """Any value may also be the text that its flag takes, such as "32K" or "90%"."""
-    field, typed = Scenario.model_fields[name], _typed_schemas()[name]
+    field, typed = Scenario.model_fields[flag.name], _typed_schemas()[flag.name]
     value = next(each for each in typed.get("anyOf", [typed]) if each.get("type") != "null")
-    schema: dict[str, Any] = {"description": field.description, "x-group": group_of(name)}
-    if name in PATH_OPTIONS:
-        named = "A catalog name or an upload's id." if name in _NAMED_IN_CATALOG else "An upload's id."
+    schema: dict[str, Any] = {"description": flag.help, "x-group": flag.group}
+    if flag.name in PATH_OPTIONS:
+        named = "A catalog name or an upload's id." if flag.name in _NAMED_IN_CATALOG else "An upload's id."
         schema |= {"description": named, "x-upload": True}
     if isinstance(field.default, dict | list):
         return schema | {"type": sorted({value["type"], "array", "string"})}
@@ -84,15 +85,14 @@ def _option(name: str) -> dict[str, Any]:
 
 @cache
 def catalog() -> dict[str, Any]:
-    models: Any = api.models()
-    devices: Any = api.hardware()
     return {
-        "models": sorted(model.short_name for model in models.models),
-        "hardware": [device.name for device in devices.hardware],
+        "models": sorted(model.short_name for model in api.models().models),
+        "hardware": [device.name for device in api.hardware().hardware],
         "workloads": {name: preset.keywords for name, preset in PRESETS.items()},
         "technologies": {name: list(each.parameters) for name, each in TECHNOLOGIES.items()},
+        "technology_summaries": {name: each.summary for name, each in TECHNOLOGIES.items()},
         "options_by_upload": _BY_UPLOAD,
-        "fleet_options": list(FleetOptions.model_fields),
+        "fleet_options": FILE_ONLY,
         "chart_controls": charts.CONTROLS,
         "chart_layout": charts.layout(charts.axis(""), charts.axis("")),
         "most_upload_bytes": MOST_UPLOAD_BYTES,

@@ -1,7 +1,6 @@
 """The explorer's routes. Each command's route takes its options as one JSON object."""
 
-import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -14,19 +13,16 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 import tokenroof
-from tokenroof import api
+from tokenroof.api.commands import COMMANDS, Command
 from tokenroof.base.errors import InputError
 from tokenroof.base.files import confined_to
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.web import limits, openapi
-from tokenroof.web.calls import Call, call_of
+from tokenroof.web.calls import call_of
 from tokenroof.web.guards import SameSiteOnly, body_of, error_response
 from tokenroof.web.initial_options import opening_flags
 from tokenroof.web.jobs import Jobs
 from tokenroof.web.uploads import Uploads
-
-QUICK_COMMANDS = ("estimate", "models", "hardware")
-JOB_COMMANDS = ("simulate", "plan", "whatif", "reason")
 
 _STATIC = Path(__file__).with_name("static")
 _RAW_BODY = {"requestBody": {"required": True, "content": {"application/octet-stream": {}}}}
@@ -64,22 +60,15 @@ def explorer(opening: Scenario) -> FastAPI:
         content = await body_of(request, limits.MOST_UPLOAD_BYTES, "upload")
         return openapi.Uploaded(id=await run_in_threadpool(uploads.add, name, content))
 
-    def start(call: Call) -> dict[str, Any]:
-        limits.check_counts(call.flags)
-        with confined_to(call.files):
-            limits.check_job_size(call.question())
-        return jobs.start(call).status()
-
-    for command in QUICK_COMMANDS:
-        _add_command(app, command, uploads, Call.answer, 200, openapi.Answer)
-    for command in JOB_COMMANDS:
-        _add_command(app, command, uploads, start, 202, openapi.JobStatus)
+    for command in COMMANDS.values():
+        if command.has_route:
+            _add_command(app, command, uploads, jobs)
 
     @app.get("/api/jobs/{id}", response_model=openapi.JobStatus)
     def job(id: str, watch: str | None = None) -> Response:
-        """Its progress, and at last its answer. A job whose input proved bad gives that refusal.
+        """Returns a job's progress and, once it is done, its result. Bad input gives an error instead.
 
-        With `?watch`, it waits a moment for the job to end, and the job is cancelled if such polls stop.
+        With `?watch`, it waits a moment for the job to end, and the job is canceled if such polls stop.
         """
         if watch is not None:
             jobs.get(id).watch()
@@ -110,28 +99,29 @@ def _add_page(app: FastAPI) -> None:
     app.mount("/static", StaticFiles(directory=_STATIC))
 
 
-def _add_command(
-    app: FastAPI,
-    command: str,
-    uploads: Uploads,
-    respond: Callable[[Call], dict[str, Any]],
-    status: int,
-    response_model: type,
-) -> None:
-    async def route(request: Request) -> Response:
-        body = await body_of(request, limits.MOST_OPTION_BYTES, "object of options")
-        return JSONResponse(await run_in_threadpool(lambda: respond(call_of(command, body, uploads))), status)
+def _add_command(app: FastAPI, command: Command, uploads: Uploads, jobs: Jobs) -> None:
+    status, response_model = (202, openapi.JobStatus) if command.long_running else (200, openapi.Answer)
 
-    app.add_api_route(
-        f"/api/{command}",
-        route,
-        methods=["POST"],
-        name=command,
-        description=(inspect.getdoc(getattr(api, command)) or "").partition("\n")[0],
+    def respond(body: bytes) -> dict[str, Any]:
+        call = call_of(command, body, uploads)
+        if not command.long_running:
+            return call.answer()
+        limits.check_counts(call.flags)
+        with confined_to(call.files):
+            limits.check_job_size(call.scenario())
+        return jobs.start(call).status()
+
+    @app.post(
+        f"/api/{command.name}",
+        name=command.name,
+        description=command.summary,
         status_code=status,
         response_model=response_model,
         openapi_extra=openapi.request_body(command),
     )
+    async def route(request: Request) -> Response:
+        body = await body_of(request, limits.MOST_OPTION_BYTES, "object of options")
+        return JSONResponse(await run_in_threadpool(respond, body), status)
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

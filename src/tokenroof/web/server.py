@@ -27,14 +27,14 @@ def listener_on(port: int | str) -> socket.socket:
         raise InputError(
             f"cannot listen on port {text}: {cause}; give another --port, or 0 for any."
         ) from None
-    # Connections inherit it. Without it an answer's body waits 40 ms for the acknowledgement of its head.
+    # Connections inherit this. Without it, a response's body waits 40 ms for the ACK of its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return listener
 
 
 @contextmanager
 def running(app: FastAPI, listener: socket.socket) -> Iterator[str]:
-    """Gives the address. The server has a thread of its own, since a notebook's already runs a loop."""
+    """Yields the address. The server gets its own thread, because a notebook already runs an event loop."""
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=_GRACE_S))
     address = f"http://{HOST}:{listener.getsockname()[1]}/"
     thread = Thread(target=server.run, args=([listener],), daemon=True)

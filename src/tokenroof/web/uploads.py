@@ -15,7 +15,7 @@ _ID = re.compile(r"upload-([0-9a-f]{16})(?:-([0-9]{1,4}))?/([^,]*)")
 
 
 class Uploads:
-    """The least recently used make room. An id depends on the file alone, so a new upload mends a link."""
+    """Evicts the least recently used. An id depends only on the file, so uploading it again fixes a link."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[str, Upload] = OrderedDict()
@@ -43,7 +43,7 @@ class Uploads:
         return upload.id
 
     def resolved(self, text: str, folder: UploadFolder) -> str:
-        """With file names in place of ids. The files join `folder`, the only one that the work will see."""
+        """Replaces upload ids with file names, and adds the files to `folder`, which the call can read."""
 
         def file_name(found: re.Match[str]) -> str:
             key, copy, rest = found.groups()

@@ -29,6 +29,8 @@ def _low_latency(device: Device, fabric: Arguments) -> Device:
 
 
 LOW_LATENCY_FABRIC = Technology(
+    "low-latency-fabric",
+    "a network built for small messages",
     {
         "latency": Parameter(parse_latency, "200 ns", _LIMINAL),
         "scale_out_latency": Parameter(parse_latency, "1.5 us", _LIMINAL),
@@ -45,3 +47,5 @@ LOW_LATENCY_FABRIC = Technology(
     lambda _device, _fabric: AddedCosts(usd=1500, power=30, kgco2e=5),
     _low_latency,
 )
+
+TECHNOLOGIES = (LOW_LATENCY_FABRIC,)

@@ -1,4 +1,4 @@
-"""Technologies that move compute closer to memory, or give it another shape."""
+"""Technologies that move compute closer to memory."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,7 +7,7 @@ from tokenroof.base.errors import InputError
 from tokenroof.base.specs import Arguments, Parameter
 from tokenroof.base.units import parse_between, parse_share
 from tokenroof.devices.device import Device
-from tokenroof.devices.schema import parse_array_side, parse_choice
+from tokenroof.devices.schema import parse_choice
 from tokenroof.devices.technologies.technology import (
     MULTIPLE,
     PATTERSON,
@@ -22,7 +22,7 @@ from tokenroof.devices.technologies.technology import (
 
 # Assumed, like every price and footprint here.
 _JOULES_PER_FLOP = 0.7e-12
-_LOGIC_KGCO2E_A_GB = 0.1
+_LOGIC_KGCO2E_PER_GB = 0.1
 _STACKING_COSTS = {"base-die": AddedCosts(3000, 0, 10), "custom": AddedCosts(8000, 0, 25)}
 _STACKING_GAINS = {"base-die": 1.0, "custom": 3.0}
 
@@ -55,14 +55,16 @@ def _near_memory(device: Device, logic: Arguments) -> Device:
     return with_tier(device, changed, replacing=tier)
 
 
-def _logic_in_memory(gain: str, shard: str, flops_per_byte: str, usd_a_gb: float) -> Technology:
+def _logic_in_memory(
+    name: str, summary: str, gain: str, shard: str, flops_per_byte: str, usd_per_gb: float
+) -> Technology:
     """The published gain is in bandwidth for each watt, so by default the memory keeps its power."""
 
     def costs(device: Device, logic: Arguments) -> AddedCosts:
         # The logic is priced by the memory that it serves, and flash is far denser than DRAM.
         gigabytes = min(tier_named(device, logic["tier"]).capacity, device.main_memory.capacity) / 1e9
         watts = _own_compute(device, logic) * _JOULES_PER_FLOP
-        return AddedCosts(usd_a_gb * gigabytes, watts, _LOGIC_KGCO2E_A_GB * gigabytes)
+        return AddedCosts(usd_per_gb * gigabytes, watts, _LOGIC_KGCO2E_PER_GB * gigabytes)
 
     parameters = {
         "bandwidth_gain": Parameter(MULTIPLE, gain, PATTERSON),
@@ -72,11 +74,15 @@ def _logic_in_memory(gain: str, shard: str, flops_per_byte: str, usd_a_gb: float
         "compute": Parameter(RATE, None),
         "tier": Parameter(str.lower, None),
     }
-    return Technology(parameters, costs, _near_memory)
+    return Technology(name, summary, parameters, costs, _near_memory)
 
 
-PNM = _logic_in_memory(gain="3", shard="16 GB", flops_per_byte="8", usd_a_gb=30)
-PIM = _logic_in_memory(gain="7", shard="32 MB", flops_per_byte="2", usd_a_gb=40)
+PNM = _logic_in_memory(
+    "pnm", "processing near memory", gain="3", shard="16 GB", flops_per_byte="8", usd_per_gb=30
+)
+PIM = _logic_in_memory(
+    "pim", "processing in memory", gain="7", shard="32 MB", flops_per_byte="2", usd_per_gb=40
+)
 
 
 def _thermal_limit(text: str) -> tuple[float, float]:
@@ -103,6 +109,8 @@ def _stacked(device: Device, stack: Arguments) -> Device:
 
 
 STACKED_3D = Technology(
+    "stacked-3d",
+    "memory stacked on logic",
     {
         "kind": Parameter(partial(parse_choice, "kind", tuple(_STACKING_GAINS)), "base-die"),
         "bandwidth_gain": Parameter(MULTIPLE, None),
@@ -113,12 +121,4 @@ STACKED_3D = Technology(
     _stacked,
 )
 
-SYSTOLIC = Technology(
-    {"size": Parameter(parse_array_side, "128", "Fleetwood 2025, quoted second-hand")},
-    lambda _device, _array: AddedCosts(0, 0, 0),
-    lambda device, array: (
-        device
-        if array["size"] == (device.systolic_array or 1)
-        else replace(device, systolic_array=array["size"])
-    ),
-)
+TECHNOLOGIES = (STACKED_3D, PNM, PIM)

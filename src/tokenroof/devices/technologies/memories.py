@@ -11,7 +11,6 @@ from tokenroof.devices.device import HBM_JOULES_PER_BYTE, Device, Tier
 from tokenroof.devices.schema import parse_endurance, parse_holdings, parse_latency, parse_page
 from tokenroof.devices.technologies.technology import (
     BANDWIDTH,
-    MULTIPLE,
     PATTERSON,
     RATE,
     SIZE,
@@ -20,25 +19,25 @@ from tokenroof.devices.technologies.technology import (
     with_tier,
 )
 
-_IDLE_SHARE = 0.1
+IDLE_SHARE = 0.1
 _INSTINFER = "InstInfer, arXiv 2409.04992, quoted second-hand"
 _HOW_MANY = partial(parse_count_between, least=0, most=1024)
 
 # Assumed: dollars and kilograms of CO2e for a gigabyte.
-_HBM, _HBF, _SRAM, _DDR, _SSD = (15, 0.8), (2, 0.05), (5000, 30), (5, 0.15), (0.2, 0.03)
-_HBF_WATTS_A_STACK, _DDR_WATTS_A_MODULE, _WATTS_A_DRIVE, _SRAM_WATTS_A_GB = 80, 12, 50, 150
+_HBM, _HBF, _DDR, _SSD = (15, 0.8), (2, 0.05), (5, 0.15), (0.2, 0.03)
+_HBF_WATTS_PER_STACK, _DDR_WATTS_PER_MODULE, _WATTS_PER_DRIVE = 80, 12, 50
 
 
-def _costs(capacity: float, per_gigabyte: tuple[float, float], watts: float) -> AddedCosts:
+def tier_costs(capacity: float, per_gigabyte: tuple[float, float], watts: float) -> AddedCosts:
     usd, kilograms = per_gigabyte
     return AddedCosts(usd * capacity / 1e9, watts, kilograms * capacity / 1e9)
 
 
-def _holds(text: str) -> tuple[str, ...] | None:
+def parse_holds(text: str) -> tuple[str, ...] | None:
     return None if text.lower() == "none" else parse_holdings(text)
 
 
-def _attached(device: Device, name: str, count: int, unit: Arguments, **figures: Any) -> Device:
+def with_added_tier(device: Device, name: str, count: int, unit: Arguments, **figures: Any) -> Device:
     """Adds a tier of this many units, each with the capacity and the bandwidth that `unit` gives."""
     if not (count and unit["capacity"]):
         return device
@@ -51,7 +50,7 @@ def _attached(device: Device, name: str, count: int, unit: Arguments, **figures:
         unit["holds"],
         page=unit.get("page"),
         endurance=unit.get("endurance"),
-        energy=(1 - _IDLE_SHARE) * unit["power"] / bandwidth,
+        energy=(1 - IDLE_SHARE) * unit["power"] / bandwidth,
         added=True,
         **figures,
     )
@@ -75,8 +74,8 @@ def _replaced_share(device: Device, flash: Arguments) -> float:
 
 
 def _hbf_costs(device: Device, flash: Arguments) -> AddedCosts:
-    added = _costs(flash["stacks"] * flash["capacity"], _HBF, flash["stacks"] * _HBF_WATTS_A_STACK)
-    saved = _costs(_replaced_share(device, flash) * device.main_memory.capacity, _HBM, 0.0)
+    added = tier_costs(flash["stacks"] * flash["capacity"], _HBF, flash["stacks"] * _HBF_WATTS_PER_STACK)
+    saved = tier_costs(_replaced_share(device, flash) * device.main_memory.capacity, _HBM, 0.0)
     return AddedCosts(*(more - less for more, less in zip(added, saved, strict=True)))
 
 
@@ -99,12 +98,14 @@ def _hbf(device: Device, flash: Arguments) -> Device:
             f"hbf's prefetch_buffer holds its bandwidth back; all of it needs {format_bytes(wanted)} a stack."
         )
         device = replace(device, warnings=(*device.warnings, warning))
-    return _attached(
+    return with_added_tier(
         device, "hbf", stacks, flash, prefetch_buffer=stacks * flash["prefetch_buffer"], stacks=stacks
     )
 
 
 HBF = Technology(
+    "hbf",
+    "High Bandwidth Flash",
     {
         "stacks": Parameter(_HOW_MANY, "2"),
         "replace": Parameter(_HOW_MANY, "0"),
@@ -114,38 +115,24 @@ HBF = Technology(
         "page": Parameter(parse_page, "4096 B", PATTERSON),
         "prefetch_buffer": Parameter(SIZE, "64 MiB"),
         "endurance": Parameter(parse_endurance, "3000"),
-        "holds": Parameter(_holds, None),
+        "holds": Parameter(parse_holds, None),
     },
     _hbf_costs,
     _hbf,
-    _IDLE_SHARE,
-)
-
-
-def _sram(device: Device, sram: Arguments) -> Device:
-    return _attached(device, "sram", 1, sram, energy_saving=sram["energy_saving"])
-
-
-SRAM = Technology(
-    {
-        "capacity": Parameter(partial(SIZE, allow_zero=True), "230 MB", "Groq's LPU, quoted second-hand"),
-        "bandwidth": Parameter(BANDWIDTH, "80 TB/s", "Groq's LPU, quoted second-hand"),
-        "energy_saving": Parameter(MULTIPLE, "18", "Jouppi et al. 2021, quoted second-hand: 14 pJ, not 250"),
-        "holds": Parameter(_holds, None),
-    },
-    lambda _, sram: _costs(sram["capacity"], _SRAM, sram["capacity"] / 1e9 * _SRAM_WATTS_A_GB),
-    _sram,
-    _IDLE_SHARE,
+    IDLE_SHARE,
+    added_tier="hbf",
 )
 
 
 def _host_memory(device: Device, host: Arguments) -> Device:
-    return _attached(
+    return with_added_tier(
         device, "host", host["modules"], host, link=host["link"], compute=host["compute"] or None
     )
 
 
 HOST_MEMORY = Technology(
+    "host-memory",
+    "the host's DRAM",
     {
         "modules": Parameter(_HOW_MANY, "8"),
         "capacity": Parameter(SIZE, "64 GB", PATTERSON),
@@ -153,22 +140,27 @@ HOST_MEMORY = Technology(
         "link": Parameter(BANDWIDTH, "64 GB/s", "PCIe 5.0 x16, in one direction"),
         "latency": Parameter(parse_latency, "10 us"),
         "compute": Parameter(partial(RATE, allow_zero=True), "4 TFLOP/s"),
-        "holds": Parameter(_holds, None),
+        "holds": Parameter(parse_holds, None),
     },
-    lambda _, host: _costs(host["modules"] * host["capacity"], _DDR, host["modules"] * _DDR_WATTS_A_MODULE),
+    lambda _, host: tier_costs(
+        host["modules"] * host["capacity"], _DDR, host["modules"] * _DDR_WATTS_PER_MODULE
+    ),
     _host_memory,
-    _IDLE_SHARE,
+    IDLE_SHARE,
+    added_tier="host",
 )
 
 
 def _in_storage(device: Device, ssd: Arguments) -> Device:
     drives = ssd["drives"]
-    return _attached(
+    return with_added_tier(
         device, "ssd", drives, ssd, link=drives * ssd["link"], compute=drives * ssd["compute"] or None
     )
 
 
 IN_STORAGE = Technology(
+    "in-storage",
+    "attention in SSDs",
     {
         "drives": Parameter(_HOW_MANY, "1"),
         "capacity": Parameter(SIZE, "4096 GB", PATTERSON),
@@ -178,9 +170,12 @@ IN_STORAGE = Technology(
         "page": Parameter(parse_page, "4096 B", PATTERSON),
         "endurance": Parameter(parse_endurance, None),
         "compute": Parameter(partial(RATE, allow_zero=True), "200 GFLOP/s"),
-        "holds": Parameter(_holds, "kv", _INSTINFER),
+        "holds": Parameter(parse_holds, "kv", _INSTINFER),
     },
-    lambda _, ssd: _costs(ssd["drives"] * ssd["capacity"], _SSD, ssd["drives"] * _WATTS_A_DRIVE),
+    lambda _, ssd: tier_costs(ssd["drives"] * ssd["capacity"], _SSD, ssd["drives"] * _WATTS_PER_DRIVE),
     _in_storage,
-    _IDLE_SHARE,
+    IDLE_SHARE,
+    added_tier="ssd",
 )
+
+TECHNOLOGIES = (HBF, HOST_MEMORY, IN_STORAGE)

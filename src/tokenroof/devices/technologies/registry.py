@@ -9,22 +9,14 @@ from tokenroof.base.specs import arguments_of, name_of, stated
 from tokenroof.devices.device import Device
 from tokenroof.devices.layers import override_layer
 from tokenroof.devices.prices import rent_markup
-from tokenroof.devices.technologies import fabrics, logic, memories
+from tokenroof.devices.technologies import fabrics, logic, memories, on_chip
 from tokenroof.devices.technologies.technology import AddedCosts, Technology, tier_named, with_tier
 
 # Applied in this order, however they are given: tiers are added before logic is put beside them.
 TECHNOLOGIES: Mapping[str, Technology] = {
-    "hbf": memories.HBF,
-    "host-memory": memories.HOST_MEMORY,
-    "in-storage": memories.IN_STORAGE,
-    "stacked-3d": logic.STACKED_3D,
-    "pnm": logic.PNM,
-    "pim": logic.PIM,
-    "sram": memories.SRAM,
-    "systolic": logic.SYSTOLIC,
-    "low-latency-fabric": fabrics.LOW_LATENCY_FABRIC,
+    each.name: each for module in (memories, logic, on_chip, fabrics) for each in module.TECHNOLOGIES
 }
-_ADDED_TIERS = {"hbf": "hbf", "host-memory": "host", "in-storage": "ssd", "sram": "sram"}
+_ADDED_TIERS = {name: each.added_tier for name, each in TECHNOLOGIES.items() if each.added_tier}
 _ANY_NAME = "|".join(name.replace("-", "[-_]") for name in TECHNOLOGIES)
 _BEFORE_NAME = re.compile(rf"[+,;](?=\s*(?:{_ANY_NAME})\s*(?:[:+,;]|$))", re.IGNORECASE)
 

@@ -36,10 +36,13 @@ COST_PARAMETERS = {
 
 @dataclass(frozen=True)
 class Technology:
+    name: str  # as --with takes it
+    summary: str  # a few words for a menu
     own_parameters: Mapping[str, Parameter]
     costs: Callable[[Device, Arguments], AddedCosts]  # for those that the user does not state
     transform: Callable[[Device, Arguments], Device]  # returns the same object if it changes nothing
     idle_share: float = 1.0  # of its power, which is drawn at all times; reads draw the rest
+    added_tier: str | None = None  # the name of the memory tier that it adds
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:

@@ -50,48 +50,61 @@ def _cap(typed: object) -> int:
 
 class ReasoningOptions(Options):
     samples: Annotated[int | None, count(1, _MOST_SAMPLES)] = option(
-        None, "Samples on one prompt. Default: 1; with --results, the most that a policy takes, 32."
+        None,
+        "Samples for each prompt. With --results, it is the most that a policy may take. Default: 1; with "
+        "--results, 32.",
     )
     ridge: Annotated[float | None, amount(1e6)] = option(
-        None, "FLOPs that a byte read is worth in eFLOPs. Default: the hardware's, or else 562.5."
+        None,
+        "How many FLOPs one byte read from memory counts as in eFLOPs. Default: the hardware's, or else "
+        "562.5.",
     )
     answer_tokens: Annotated[int, count(1, MOST_TOKENS)] = option(
         1, "Tokens at the end of the output that the user sees; the rest is thinking."
     )
     verifier: Text = option(None, "A model that judges each sample. Default: MODEL itself.")
     verifier_tokens: Annotated[int | None, count(0, MOST_TOKENS)] = option(
-        None, "Tokens that a verification generates; 0 only scores. Default: 0."
+        None, "Tokens that each verification generates. With 0, the verifier only scores. Default: 0."
     )
-    verifications: Annotated[int, count(1, 1024)] = option(1, "Generated verifications of each sample.")
+    verifications: Annotated[int, count(1, 1024)] = option(
+        1, "How many verifications are generated for each sample."
+    )
     beam_width: Annotated[int | None, count(1, _MOST_SAMPLES)] = option(
-        None, "Adds a search that keeps this many of the samples after each step."
+        None, "Add a beam search that keeps this many samples after each step."
     )
-    step_tokens: Annotated[int, count(1, MOST_TOKENS)] = option(256, "Tokens in a step of that search.")
+    step_tokens: Annotated[int, count(1, MOST_TOKENS)] = option(
+        256, "Tokens in each step of the beam search."
+    )
     chunk_tokens: Annotated[int | None, count(2, MOST_TOKENS)] = option(
-        None, "Adds thinking in chunks of this length."
+        None, "Add a strategy that thinks in chunks of this length."
     )
     carry_tokens: Annotated[int | None, count(0, MOST_TOKENS)] = option(
-        None, "Tokens that a chunk takes over from the last. Default: half a chunk."
+        None, "Tokens that each chunk carries over from the one before. Default: half a chunk."
     )
     turns: Annotated[int | None, count(1, MOST_STAGES)] = option(
-        None, "Adds an agent that spreads the output over this many turns."
+        None, "Add an agent that spreads the output over this many turns."
     )
     tool_tokens: Annotated[int, count(0, MOST_TOKENS)] = option(0, "Tokens that a tool adds between turns.")
     tool_s: Annotated[float, amount(1e6, 0)] = option(0.0, "Seconds that a tool takes between turns.")
-    results: Text = option(None, "A table of graded samples: model, problem, output_tokens, correct.")
-    task: Text = option(None, "The one task of that table to use. Default: all, pooled.")
+    results: Text = option(
+        None, "A table of graded samples, with the columns model, problem, output_tokens and correct."
+    )
+    task: Text = option(None, "Use only this task of that table. Default: all tasks together.")
     cost: Annotated[str, choice("cost", ("flops", "eflops", "usd"))] = option(
         "eflops", "What a budget counts: flops, eflops or usd."
     )
     policy: Annotated[str, choice("policy", ("fixed", "oracle"))] = option(
-        "fixed", "fixed (one strategy for all problems) or oracle (the best for each)."
+        "fixed",
+        "How strategies are chosen: fixed (one for all problems) or oracle (the best for each problem).",
     )
     budget: Annotated[list[float], _several(_budget, MOST_BUDGETS)] = option(
-        [], "A,B,...: the most that a problem may cost, such as 1e15. Repeatable. Default: a log grid."
+        [],
+        "The most that one problem may cost, such as 1e15, or several values as A,B,... Repeatable. "
+        "Default: a logarithmic grid.",
     )
     selection: Annotated[str, choice("selection", ("best-of-n", "majority-vote"))] = option(
         "best-of-n", "How the frontier picks among samples: best-of-n (a perfect verifier) or majority-vote."
     )
     length_caps: Annotated[list[int], _several(_cap, _MOST_CAPS)] = option(
-        [], "A,B,...: lengths at which the frontier may cut samples off. Repeatable."
+        [], "Lengths at which a policy may cut samples off, as A,B,... Repeatable."
     )

@@ -39,88 +39,107 @@ Devices = count(1, MOST_DEVICES)
 
 
 class ModelOptions(Options):
-    model: Text = option(None, "A catalog name, a hub id, a config.json or a checkpoint folder.")
-    weight_dtype: Text = option(None, "bf16, fp8, int8, int4, mxfp4, nvfp4, q4_k_m... Default: the config's.")
+    model: Text = option(None, "A catalog name, a Hugging Face id, a config.json or a checkpoint folder.")
+    weight_dtype: Text = option(
+        None,
+        "The weights' type: bf16, fp8, int8, int4, mxfp4, nvfp4, q4_k_m and others. It quantizes the same "
+        "layers as the family's usual checkpoint of that type. Default: the config's.",
+    )
     set: Annotated[dict[str, Any], OVERRIDES] = option(
         {},
-        'PATH=VALUE, such as hardware.memory.hbm.bandwidth="6 TB/s" or model.hidden_size=6144. Repeatable.',
+        'Change one value of the device or the model, such as hardware.memory.hbm.bandwidth="6 TB/s" or '
+        "model.hidden_size=6144. Repeatable.",
     )
 
 
 class DecodingOptions(Options):
     attention: Annotated[str | None, ATTENTION] = option(
-        None, "window:N, topk:N, block-topk:N, unfused, cascade or ttt-e2e. Default: full, the model's own."
+        None,
+        "Change the attention pattern: window:N, topk:N, block-topk:N, unfused, cascade or ttt-e2e. "
+        "Default: full, which keeps the model's own.",
     )
     speculation: Annotated[str | None, choice("speculation", _SPECULATIONS, _SPECULATION_ALIASES)] = option(
-        None, "What drafts tokens: draft (a smaller model), mtp (a head), ngram or none."
+        None,
+        "The method of speculative decoding: draft (a smaller model), mtp (the model's own head), ngram or "
+        "none.",
     )
-    draft_model: Text = option(None, "The smaller model that drafts.")
+    draft_model: Text = option(None, "The smaller model that drafts tokens.")
     draft_tokens: Annotated[int | None, count(1, MOST_DRAFT_TOKENS)] = option(
-        None, "Tokens drafted in a round. Default: 4, or 2 for mtp."
+        None, "Tokens drafted in each round, at most 32. Default: 4, or 2 for mtp."
     )
     acceptance: Annotated[float | None, PORTION] = option(
-        None, "The chance that a drafted token is accepted. Default: assumed, by the method."
+        None, "The chance that a drafted token is accepted. Default: an assumed value for each method."
     )
     diffusion: Annotated[str | None, choice("diffusion", _DIFFUSIONS)] = option(
-        None, "uncached, prefix-cache, dual-cache or none. Default: uncached for a diffusion model."
+        None,
+        "The method of diffusion decoding: uncached, prefix-cache, dual-cache or none. Default: uncached "
+        "for a diffusion model.",
     )
     unmasked_tokens: Annotated[float | None, amount(65_536, 0.01)] = option(
-        None, "Mean tokens that a diffusion step unmasks. Default: 1."
+        None, "The mean number of tokens that a diffusion step unmasks. Default: 1."
     )
     diffusion_block_tokens: Annotated[int | None, count(1, 65_536)] = option(
         None, "Tokens in a block of diffusion. Default: 32."
     )
     image_tokens: Annotated[int | None, count(0, MOST_TOKENS)] = option(
-        None, "Prompt tokens that come from images, which pass the vision encoder."
+        None, "Prompt tokens that come from images, and so pass through the vision encoder."
     )
     images: Annotated[int | None, count(1, 100_000)] = option(
-        None, "The images that those make up. Default: 1."
+        None, "How many images those tokens come from. Default: 1."
     )
 
 
 class DeploymentOptions(DecodingOptions, ModelOptions):
-    hardware: Text = option(None, "A catalog name or a FILE.toml.")
+    hardware: Text = option(None, "The device: a catalog name or a FILE.toml.")
     with_: Annotated[list[str], TECHNOLOGIES] = option(
         [],
-        "TECHNOLOGY[:KEY=VALUE,...], such as hbf:stacks=2: hbf, pnm, pim, stacked-3d, low-latency-fabric, "
-        "sram, host-memory, in-storage or systolic. Repeatable.",
+        "Add a technology to the device, as NAME or NAME:KEY=VALUE,..., such as hbf:stacks=2. The names are "
+        "{technologies}. Repeatable.",
     )
     engine: Annotated[str, choice("engine", ENGINES, _ENGINE_ALIASES)] = option(
-        "vllm", ", ".join(ENGINES) + "."
+        "vllm", f"The inference engine: {', '.join(ENGINES)}. The engine ideal is the datasheet roofline."
     )
-    engine_version: Text = option(None, "Default: the newest that has measurements.")
+    engine_version: Text = option(None, "The engine's version. Default: the newest that has measurements.")
     tp: Annotated[int | None, Devices] = option(
-        None, "Devices in a pipeline stage. Default: the smallest that fits."
+        None,
+        "Devices in each pipeline stage. A replica has tp x pp devices. Default: the smallest number that "
+        "fits.",
     )
     pp: Annotated[int | None, Devices] = option(None, "Pipeline stages. Default: 1, unless no tp fits.")
-    ep: Annotated[int, Devices] = option(1, "Groups of the tp devices that the experts are spread over.")
-    dp_attention: Annotated[bool, SWITCH] = option(False, "Give each device its own sequences.")
-    cp: Annotated[int, Devices] = option(1, "Shards of the KV cache by position, within the tp devices.")
-    kv_dtype: Text = option(None, "bf16, fp8... Default: the checkpoint's.")
+    ep: Annotated[int, Devices] = option(1, "How many groups of the tp devices the experts are spread over.")
+    dp_attention: Annotated[bool, SWITCH] = option(
+        False, "Run attention data-parallel, so that each device has its own sequences."
+    )
+    cp: Annotated[int, Devices] = option(
+        1, "How many ways the KV cache is split by position, within the tp devices."
+    )
+    kv_dtype: Text = option(None, "The KV cache's type, such as bf16 or fp8. Default: the checkpoint's.")
     max_num_seqs: Annotated[int | None, count(1, MOST_REQUESTS)] = option(
         None,
-        "Most sequences in a batch, which is for each rank under --dp-attention. Default: the engine's, "
-        "raised to the concurrency.",
+        "The most sequences in a batch, for each rank under --dp-attention. Default: the engine's, raised "
+        "to the concurrency.",
     )
     max_num_batched_tokens: Annotated[int | None, count(1, MOST_TOKENS)] = option(
-        None, "Most tokens in a step, likewise for each rank. Default: the engine's."
+        None, "The most tokens in a step, for each rank under --dp-attention. Default: the engine's."
     )
     max_model_len: Annotated[int | None, count(2, 2 * MOST_TOKENS)] = option(
         None,
-        "Longest context that must fit. Default: input plus output; simulate and plan reject what passes the "
-        "model's own limit.",
+        "The longest context that must fit. A simulation rejects longer requests. Default: input plus "
+        "output; in simulate and plan, the model's own limit.",
     )
     gpu_memory_utilization: Annotated[float | None, SHARE] = option(
-        None, "Share of device memory that the engine may use. Default: the engine's."
+        None, "The share of device memory that the engine may use. Default: the engine's."
     )
-    kv_tokens: Annotated[int | None, count(1, 10**12)] = option(None, "The replica's KV capacity, if known.")
+    kv_tokens: Annotated[int | None, count(1, 10**12)] = option(
+        None, "The tokens that the replica's KV cache holds, if you know it. Default: computed."
+    )
 
 
 class LengthOptions(Options):
-    input_tokens: Annotated[int, count(0, MOST_TOKENS)] = option(1024, "Mean prompt length.")
-    output_tokens: Annotated[int, count(1, MOST_TOKENS)] = option(1024, "Mean output length.")
+    input_tokens: Annotated[int, count(0, MOST_TOKENS)] = option(1024, "The mean prompt length.")
+    output_tokens: Annotated[int, count(1, MOST_TOKENS)] = option(1024, "The mean output length.")
     concurrency: Annotated[int | None, count(1, MOST_REQUESTS)] = option(
-        None, "Requests in flight. Default: 1; offline, the engine's batch limit."
+        None, "Requests in flight. Default: 1; in offline mode, the engine's batch limit."
     )
 
 
@@ -129,34 +148,56 @@ class RunOptions(Options):
         0, "Prompt tokens whose KV is already cached."
     )
     mode: Annotated[str, choice("mode", ("closed", "static", "offline"))] = option(
-        "closed", "closed (a fixed number in flight), static (one batch) or offline (an endless queue)."
+        "closed",
+        "How requests arrive: closed (a fixed number in flight), static (one batch) or offline (an endless "
+        "queue).",
     )
     power_cap_w: Annotated[float | None, WATTS] = option(
-        None, "A limit on each device's power, below its TDP."
+        None, "A limit on each device's power, below its TDP. It does not cover technologies added by --with."
     )
     profile: Text = option(None, "A file that `tokenroof calibrate` wrote.")
 
 
 class PriceOptions(Options):
     price_basis: Annotated[str, choice("price basis", (*PRICE_BASES, OWNED))] = option(
-        "on-demand", "Rental (on-demand or committed), or owned."
+        "on-demand", "Whether devices are rented (on-demand or committed) or owned."
     )
-    usd_per_device_hour: Annotated[float | None, amount(1e6)] = option(None, "Your own rental price.")
-    purchase_usd: Annotated[float | None, amount(1e9)] = option(None, "What one owned device cost.")
-    host_usd: Annotated[float, amount(1e9, 0)] = option(0.0, "An owned device's share of host and network.")
-    lifetime_years: Annotated[float, amount(30, 0.1)] = option(5.0, "Spreads capital and embodied carbon.")
-    usd_per_kwh: Annotated[float, amount(10, 0)] = option(0.1, "Electricity for owned devices.")
-    host_power_w: Annotated[float | None, WATTS] = option(None, "A device's share of host and network power.")
-    pue: Annotated[float, amount(5, 1)] = option(1.56, "Facility power over that of its computers.")
-    utilization: Annotated[float, SHARE] = option(1.0, "Share of paid hours that serve traffic.")
-    region: Annotated[str, TEXT] = option("world", "The grid: a country, or a code such as FR or US-CA.")
-    gco2e_per_kwh: Annotated[float | None, amount(3000, 0)] = option(None, "Your own grid intensity.")
+    usd_per_device_hour: Annotated[float | None, amount(1e6)] = option(
+        None, "Your own rental price, including any technologies. Default: the catalog's."
+    )
+    purchase_usd: Annotated[float | None, amount(1e9)] = option(
+        None, "What one owned device cost, including any technologies. Default: the catalog's."
+    )
+    host_usd: Annotated[float, amount(1e9, 0)] = option(
+        0.0, "An owned device's share of the price of its host and network."
+    )
+    lifetime_years: Annotated[float, amount(30, 0.1)] = option(
+        5.0, "The years over which the purchase price and embodied carbon are spread."
+    )
+    usd_per_kwh: Annotated[float, amount(10, 0)] = option(0.1, "The price of electricity for owned devices.")
+    host_power_w: Annotated[float | None, WATTS] = option(
+        None, "A device's share of the power of its host and network. Default: not counted."
+    )
+    pue: Annotated[float, amount(5, 1)] = option(
+        1.56, "Power usage effectiveness: the facility's power divided by that of its computers."
+    )
+    utilization: Annotated[float, SHARE] = option(1.0, "The share of paid hours in which traffic is served.")
+    region: Annotated[str, TEXT] = option(
+        "world", "The electricity grid: a country, or a code such as FR or US-CA."
+    )
+    gco2e_per_kwh: Annotated[float | None, amount(3000, 0)] = option(
+        None, "The carbon intensity of your electricity. Default: the region's."
+    )
     api_usd_per_million_input_tokens: Annotated[float | None, amount(1e5, 0)] = option(
-        None, "An API's price, to find the utilization at which serving beats it."
+        None, "An API's price for input tokens, to find the utilization at which your own serving is cheaper."
     )
-    api_usd_per_million_output_tokens: Annotated[float | None, amount(1e5, 0)] = option(None, "Likewise.")
+    api_usd_per_million_output_tokens: Annotated[float | None, amount(1e5, 0)] = option(
+        None, "That API's price for output tokens."
+    )
     api_usd_per_million_cached_tokens: Annotated[float | None, amount(1e5, 0)] = option(
-        None, "The API's price for prompt tokens that hit its cache. A cached workload needs it."
+        None,
+        "That API's price for cached prompt tokens. Without it, a workload with cached tokens has no "
+        "break-even.",
     )
 
     @property
@@ -167,5 +208,5 @@ class PriceOptions(Options):
 class GridOptions(Options):
     points: Text = option(None, "A table of points, in place of the first argument.")
     vary: Annotated[dict[str, list[Any]], GRID] = option(
-        {}, "COLUMN=A,B,C: any option or --set path. Repeatable."
+        {}, "Values to try, as NAME=A,B,C. NAME is any option or --set path. Repeatable."
     )

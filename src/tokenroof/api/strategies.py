@@ -1,4 +1,4 @@
-"""The function `reason`."""
+"""The function `reason`, which prices reasoning strategies."""
 
 import os
 from pathlib import Path
@@ -23,7 +23,7 @@ def reason(
     save: File | None = None,
     **options: Any,
 ) -> "Reasoning":
-    """What ways of reasoning cost in FLOPs, eFLOPs, seconds and dollars, and the accuracy for a budget.
+    """What reasoning strategies cost in FLOPs, eFLOPs, seconds and dollars, and the accuracy for a budget.
 
     `results` is a table file or a polars frame of graded samples. `html` names a page of charts to write.
     """
@@ -33,9 +33,9 @@ def reason(
     refuse_saving_frame(frame, save)
     named = {"model": model, "results": results if frame is None else None}
     call = Invocation("reason", named | options, scenario, save, html)
-    source = call.question.results if frame is None else frame
-    result = analysis.reason(call.question, None if source is None else path_or_frame(source), call.library)
+    source = call.scenario.results if frame is None else frame
+    result = analysis.reason(call.scenario, None if source is None else path_or_frame(source), call.library)
     if source is not None and result.model is not None and exists(Path(result.model)):
-        # MODEL may be spelt as the table has it, which leads to the file only from the table's folder.
+        # MODEL may be a path relative to the table's folder, so the saved scenario gets the full path.
         call.saved = call.saved.model_copy(update={"model": result.model})
     return call.finish(result)

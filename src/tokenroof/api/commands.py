@@ -1,0 +1,186 @@
+"""The one table of commands. The command line, the Python API and the explorer's routes all read it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+from tokenroof.api.flags import HTML, JSON, SAVE, SCENARIO, WORKERS, Flag, option_flag
+from tokenroof.scenario.options import reason, replica, traffic, whatif
+
+DEFAULT_PORT = 8765  # not 8000, where vLLM listens
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    module: str  # where the function of this name is defined
+    options: tuple[str, ...]  # the options of a scenario that it takes
+    example: str  # the words after the command's name
+    common: str  # the names of the flags that its help lists first
+    own_flags: tuple[Flag, ...] = ()  # the function's keywords that are not options of a scenario
+    argument: Flag | None = None  # what is given without a flag, if that is not the first option
+    helps: Mapping[str, str] = field(default_factory=dict)  # for options that mean something else here
+    steady: bool = False  # whether --workload only sets the lengths, before the work starts
+    has_route: bool = False  # whether the explorer serves it
+    long_running: bool = False  # whether the explorer runs it as a job that can be canceled
+    has_result: bool = True
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = getattr(import_module(f"tokenroof.{self.module}"), self.name)
+        return function
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+    @cached_property
+    def option_flags(self) -> list[Flag]:
+        """The options that describe a fleet's pools are tables, so they have no flags."""
+        flags = (option_flag(name) for name in self.options if name not in traffic.FILE_ONLY)
+        return [replace(flag, text=self.helps.get(flag.name, flag.text)) for flag in flags]
+
+    @cached_property
+    def flags(self) -> list[Flag]:
+        """The first is the argument. A flag of the command's own replaces a shared flag of the same name."""
+        rare_last = sorted(self.option_flags, key=lambda flag: flag.group == "Decoding")
+        own = [*filter(None, [self.argument]), *rare_last, *self.own_flags]
+        taken = {name for flag in own for name in (flag.name, *flag.aliases)}
+        shared = (JSON, HTML, SCENARIO, SAVE) if self.has_result else (JSON, SCENARIO, SAVE)
+        return [*own, *(flag for flag in shared if flag.name not in taken)]
+
+    def run(self, arguments: Mapping[str, Any], **controls: Any) -> Any:
+        """Calls the function. It gets only those `controls`, such as `progress`, that it has keywords for."""
+        keywords, taken = dict(arguments), inspect.signature(self.function).parameters
+        files = keywords.pop("files", ())
+        return self.function(*files, **keywords, **{name: controls[name] for name in controls.keys() & taken})
+
+
+_DEPLOYMENT = (*replica.DeploymentOptions.model_fields, *replica.LengthOptions.model_fields)
+_RUN = (*_DEPLOYMENT, *replica.RunOptions.model_fields)
+_ESTIMATE = (*_RUN, "workload", *replica.PriceOptions.model_fields)
+# Only a steady load can be compared with an API's prices. Traffic takes the place of the mode.
+_PRICES = tuple(name for name in replica.PriceOptions.model_fields if not name.startswith("api_"))
+_RUN_OF_TRAFFIC = tuple(name for name in replica.RunOptions.model_fields if name != "mode")
+_SERVING = (*_DEPLOYMENT, *traffic.TrafficOptions.model_fields, *_RUN_OF_TRAFFIC, *_PRICES)
+_BASICS = "hardware tp weight_dtype input_tokens output_tokens concurrency"
+
+_SMALL = "llama-3.1-8b --hardware h100-sxm"
+_EXPLAIN = Flag("explain", "Add each operator's FLOPs, bytes, time, limit and formulas.", kind=bool)
+_POINTS_OUT = Flag("out", "Write a row for each point to a .csv, .jsonl or .parquet file.")
+_REQUESTS_OUT = Flag("out", "Write a row for each request to a .csv, .jsonl or .parquet file.")
+_PROFILE_OUT = Flag("out", "Write a profile of your machine, or add to one.", "FILE.toml", aliases=("save",))
+_TIMELINE = Flag("timeline", "Write a timeline that Perfetto opens.", "FILE.json")
+_SAVE_PLAN = replace(SAVE, text="Write the best plan, if there is one, as a scenario file for simulate.")
+_PORT = Flag("port", f"The port on 127.0.0.1; 0 picks a free one. Default: {DEFAULT_PORT}.", "N", "Explorer")
+_SOURCE = Flag("source", "A model, or a table of points with one column per option.")
+_TABLE = Flag("table", "A table of points with measured_ columns, or a benchmark's result file.")
+_FILES = Flag(
+    "files",
+    "Tables of points, or results of vllm bench serve, SGLang, GuideLLM, AIPerf or llama-bench.",
+    kind=list[str],
+)
+
+_TABLE_OF_COMMANDS = (
+    Command(
+        "models",
+        "api.steady_state",
+        (*replica.ModelOptions.model_fields,),
+        "qwen3-32b",
+        "weight_dtype set",
+        has_route=True,
+    ),
+    Command(
+        "hardware", "api.steady_state", ("hardware", "set", "with_"), "b200", "set with_", has_route=True
+    ),
+    Command(
+        "fit",
+        "api.steady_state",
+        (*_DEPLOYMENT, "cached_tokens", "workload", "profile"),
+        f"{_SMALL} --concurrency 8 --max-model-len 32K",
+        f"{_BASICS} workload kv_dtype max_model_len",
+        steady=True,
+    ),
+    Command(
+        "estimate",
+        "api.steady_state",
+        _ESTIMATE,
+        f"{_SMALL} --workload chat --concurrency 64",
+        f"{_BASICS} workload engine explain",
+        (_EXPLAIN,),
+        steady=True,
+        has_route=True,
+    ),
+    Command(
+        "sweep",
+        "api.steady_state",
+        (*replica.GridOptions.model_fields, *_ESTIMATE),
+        f"{_SMALL} --vary concurrency=1,16,256",
+        f"vary {_BASICS} workload out",
+        (*WORKERS, _POINTS_OUT),
+        argument=_SOURCE,
+    ),
+    Command(
+        "simulate",
+        "api.traffic",
+        (*_SERVING, *traffic.ClusterOptions.model_fields, *traffic.FILE_ONLY),
+        f"{_SMALL} --workload chat --rate 10 --requests 500",
+        "hardware tp weight_dtype workload rate trace requests replicas ttft_ms tpot_ms",
+        (_REQUESTS_OUT, _TIMELINE),
+        helps=traffic.SIMULATE_HELPS,
+        has_route=True,
+        long_running=True,
+    ),
+    Command(
+        "plan",
+        "api.traffic",
+        (*_SERVING, "router", "prefix_caching", "spill_to", *traffic.PlanOptions.model_fields),
+        f"{_SMALL} --workload chat --rate 30 --ttft-ms 500",
+        "hardware weight_dtype workload rate trace ttft_ms tpot_ms objective save",
+        (*WORKERS, _SAVE_PLAN),
+        helps=traffic.PLAN_HELPS,
+        has_route=True,
+        long_running=True,
+    ),
+    Command(
+        "whatif",
+        "api.codesign",
+        (*_ESTIMATE, *whatif.ChangeOptions.model_fields, *whatif.WHATIF_BORROWS),
+        f"{_SMALL} --with pnm",
+        "hardware with_ set vary workload concurrency tp tpot_ms optimize",
+        helps=whatif.WHATIF_HELPS,
+        steady=True,
+        has_route=True,
+        long_running=True,
+    ),
+    Command(
+        "reason",
+        "api.strategies",
+        (*_DEPLOYMENT, *reason.ReasoningOptions.model_fields, *_PRICES, *reason.REASON_BORROWS),
+        f"{_SMALL} --samples 8 --output-tokens 4096",
+        "hardware input_tokens output_tokens samples verifier results budget cost",
+        has_route=True,
+        long_running=True,
+    ),
+    Command("validate", "api.measurements", _RUN, "measured.csv", f"model {_BASICS} engine", argument=_TABLE),
+    Command(
+        "calibrate",
+        "api.measurements",
+        _RUN,
+        "measured.csv --out profile.toml",
+        f"out model {_BASICS} engine",
+        (_PROFILE_OUT,),
+        argument=_FILES,
+    ),
+    # The explorer lies above this package. It is imported only when `ui` is used.
+    Command("ui", "web", _ESTIMATE, _SMALL, f"port {_BASICS} workload", (_PORT,), has_result=False),
+)
+COMMANDS = {command.name: command for command in _TABLE_OF_COMMANDS}
+
+
+def commands_taking(*names: str) -> list[str]:
+    """The commands whose results depend on all of these options."""
+    return [each.name for each in COMMANDS.values() if each.has_result and {*names} <= {*each.options}]
