@@ -6,7 +6,7 @@ from pathlib import Path
 from doc_tables import rewrite_tables
 
 import tokenroof
-from tokenroof.report.deployments import sharding_parts
+from tokenroof.report.views.deployments import sharding_parts
 from tokenroof.scenario.parsers import spelt
 
 PAGE = Path(__file__).parents[1] / "docs" / "directions.md"

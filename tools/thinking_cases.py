@@ -5,8 +5,7 @@ from pathlib import Path
 from doc_tables import rewrite_tables
 
 import tokenroof
-from tokenroof.report.numbers import number
-from tokenroof.report.reasoning_wording import amount
+from tokenroof.report.numbers import number, scientific
 
 PAGE = Path(__file__).parents[1] / "docs" / "how-long-to-think.md"
 SETUP = {"hardware": "h100-sxm", "tp": 1, "input_tokens": 512}
@@ -44,8 +43,8 @@ def model_rows():
     assert small.eflops / large.eflops > small.usd / large.usd, "eFLOPs no longer overstate the gap"
 
     shown = {
-        "FLOPs": ("flops", amount),
-        "eFLOPs": ("eflops", amount),
+        "FLOPs": ("flops", scientific),
+        "eFLOPs": ("eflops", scientific),
         "$ for 1,000 problems": ("usd", lambda usd: number(1000 * usd)),
         "kJ": ("energy_j", lambda joules: f"{joules / 1000:.2f}"),
         "seconds, alone": ("alone_e2e_s", "{:.0f}".format),
@@ -77,7 +76,7 @@ def saving_rows():
 
     yield "with", "4B eFLOPs", "14B eFLOPs", "4B $", "14B $", "4B over 14B, $", "4B batch", "4B s, alone"
     for name, (small, large) in costs.items():
-        counts, prices = (amount(small.eflops), amount(large.eflops)), (dollars(small), dollars(large))
+        counts, prices = (scientific(small.eflops), scientific(large.eflops)), (dollars(small), dollars(large))
         ratio, batch = f"{gap((small, large)):.2f}", f"{small.running_sequences:.0f}"
         yield name, *counts, *prices, ratio, batch, f"{small.alone_e2e_s:.0f}"
 

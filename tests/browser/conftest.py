@@ -3,7 +3,7 @@ import shutil
 from urllib.parse import urlencode
 
 import pytest
-from browser.driving import DESKTOP
+from browser.actions import DESKTOP
 from web.explorers import explorer
 from web.workers import ForkedWorker
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
-from browser.driving import (
+from browser.actions import (
     OWN_PRICE,
     PHONE,
     TPOT,

@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from browser.driving import (
+from browser.actions import (
     OWN_PRICE,
     PHONE,
     TPOT,
@@ -120,7 +120,7 @@ def test_a_click_applies_each_remedy(page, visit):
     visit(model="llama-3.3-70b", hardware="h100-sxm", tp=1, usd_per_device_hour=2)
     remedies = {
         "--weight-dtype fp8": ("Weights", "fp8"),
-        "--tp 2": ("Devices a stage (tp)", "2"),
+        "--tp 2": ("Devices per stage (tp)", "2"),
         "--pp 2": ("Pipeline stages (pp)", "2"),
         "--hardware b200": (OWN_PRICE, ""),
     }
@@ -174,10 +174,10 @@ def test_an_unknown_figure_takes_no_card(page, visit):
     )
     visit(**SMALL)
     upload(page, "a hardware file", "chip.toml")
-    expect(page.locator(".assumptions")).to_contain_text("A million output tokens: unknown.")
+    expect(page.locator(".assumptions")).to_contain_text("$/1M output tokens: unknown.")
     expect(page.locator(".figures")).not_to_contain_text("unknown")
 
     click(page, "What if", "link")
     click(page, "Compare before and after")
-    expect(page.locator(".assumptions")).to_contain_text("Tokens a dollar: unknown.")
+    expect(page.locator(".assumptions")).to_contain_text("Tokens per dollar: unknown.")
     expect(page.locator(".figures")).not_to_contain_text("unknown")

@@ -6,7 +6,7 @@ from urllib.parse import urlencode, urlsplit
 
 import httpx
 import pytest
-from browser.driving import (
+from browser.actions import (
     DESKTOP,
     PHONE,
     click,
@@ -71,7 +71,7 @@ def test_a_job_shows_progress_outlives_a_reload_and_is_cancelled(page, visit, co
     page.get_by_role("button", name="Cancel").press("Enter")
     expect(headline(page)).to_have_text("Cancelled")
 
-    type_in(page, "Devices a stage (tp)", "three")
+    type_in(page, "Devices per stage (tp)", "three")
     click(page, "Run the simulation")
     expect(page.get_by_role("alert")).to_contain_text("tp: 'three'")
     excuse(complaints, "status of 400")
@@ -97,7 +97,7 @@ def test_every_job_draws_its_answer(page, visit, charts):
     Path("day.csv").write_text("input_tokens,output_tokens\n100,10\n200,20\n300,30\n")
     upload(page, "a trace", "day.csv")
     expect(control(page, "Output tokens")).to_be_hidden()
-    for load in ("Requests a second", "Concurrency"):
+    for load in ("Requests per second", "Concurrency"):
         expect(control(page, load)).to_have_value("")
     type_in(page, "Concurrency", "2")
     assert {"--trace day.csv", "--concurrency 2"} <= set(

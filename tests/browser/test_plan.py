@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from browser.driving import (
+from browser.actions import (
     OWN_PRICE,
     click,
     command,
@@ -16,7 +16,7 @@ from browser.driving import (
 from playwright.sync_api import expect
 from web.explorers import SMALL, printed_by
 
-TP = "Devices a stage (tp)"
+TP = "Devices per stage (tp)"
 
 
 def check(page, plan):
@@ -90,7 +90,7 @@ def test_each_searched_device_has_its_own_price(page, visit):
     list_price = printed_by("tokenroof estimate llama-3.1-8b --hardware b200")["usd_per_hour"]
     click(page, "Find plans")
     expect(headline(page)).to_contain_text("1 x b200")
-    expect(figure(page, "An hour")).to_have_text(f"${list_price:.2f}")
+    expect(figure(page, "Per hour")).to_have_text(f"${list_price:.2f}")
     expect(command(page)).to_contain_text("--price l40s=50")
 
     click(page, "What if", "link")

@@ -19,7 +19,7 @@ PAGES = {
     "models": ("models", "llama-3.1-8b", "Weights (GB)"),
     "model": ("models model.json", IMAGE, "Memory (GB)"),
     "devices": ("hardware", "h100-sxm", "(TB/s)"),
-    "device": ("hardware chip.toml", END, "(FLOP a byte)"),
+    "device": ("hardware chip.toml", END, "(FLOP/B)"),
     "fit": (f"fit {BOTH} --tp 1 --concurrency 100000", LINK, "Memory of one device (GB)"),
     "estimate": (f"estimate {BOTH} --concurrency 8 --with hbf", IMAGE, "decode step"),
     "sweep": ("sweep points.csv --model model.json", END, LINK),

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
-from browser.driving import (
+from browser.actions import (
     click,
     command,
     control,

@@ -1,6 +1,6 @@
 """The What if tab."""
 
-from browser.driving import (
+from browser.actions import (
     TPOT,
     click,
     control,

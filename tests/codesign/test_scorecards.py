@@ -5,7 +5,7 @@ from pytest import approx
 from support import H100_BANDWIDTH, H100_FLOPS, H100_LINK, write_chip
 
 import tokenroof
-from tokenroof.report.text_rooflines import roofline_lines
+from tokenroof.report.terminal import print_result
 
 
 def test_the_h100():
@@ -48,8 +48,9 @@ def test_a_technology_needs_a_device():
         tokenroof.hardware(with_="hbf")
 
 
-def test_the_roofline_in_characters_bends_at_the_ridge(tmp_path):
+def test_the_roofline_in_characters_bends_at_the_ridge(tmp_path, capsys):
     device = tokenroof.hardware(write_chip(tmp_path, flops=100e12, bandwidth=1e12))
-    _, top, *_, ticks, _ = (line.plain for line in roofline_lines(device, 80))
+    print_result(device)
+    top, *_, ticks, _ = capsys.readouterr().out.split("Roofline, bf16\n")[1].split("\n\n")[0].splitlines()
     assert top.startswith("  100 TFLOP/s |")
     assert 0 <= ticks.index("100") - top.index("*") <= 3

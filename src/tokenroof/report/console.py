@@ -3,22 +3,19 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.text import Text
-
-Reported = TypeVar("Reported")
 
 # Prose is hard to read on longer lines.
 _WIDEST = 110
 
 
 def printable(text: str) -> str:
-    """With escapes, line breaks and direction marks spelt out."""
+    """With escapes, line breaks and direction marks spelled out."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
@@ -46,12 +43,6 @@ def _json(value: Any, indent: int | None = None) -> str:
         return json.dumps(value, indent=indent, allow_nan=False, default=str)
     except ValueError:
         return json.dumps(_finite(value), indent=indent, allow_nan=False, default=str)
-
-
-def print_report(lines: Callable[[Reported, int], Iterable["Text"]], result: Reported) -> None:
-    with terminal() as console:
-        for line in lines(result, console.width):
-            console.print(line, soft_wrap=True)
 
 
 @contextmanager

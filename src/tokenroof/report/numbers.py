@@ -27,10 +27,21 @@ def dollars(usd: float | None) -> str:
     return f"${usd:,.2f}" if 1 <= usd < 1000 else f"${number(usd)}"
 
 
-def energy(joules_per_token: float | None, device_watts: float | None) -> str:
-    if device_watts is None:
-        return UNKNOWN
-    return f"{number(joules_per_token, 'J')} an output token; {number(device_watts, 'W')} a device"
+def hourly(usd: float | None) -> str:
+    return "" if usd is None else f"{dollars(usd)} per hour"
+
+
+def token_price(usd_per_million: float | None, kind: str = "output") -> str:
+    return f"price {UNKNOWN}" if usd_per_million is None else f"{dollars(usd_per_million)}/1M {kind} tokens"
+
+
+def scientific(value: float) -> str:
+    """As --budget takes it."""
+    return f"{value:.3g}".replace("e+", "e")
+
+
+def times(ratio: float | None) -> str:
+    return f"{number(ratio)}x" if ratio else ""
 
 
 def share(part: float, whole: float = 1.0) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from tokenroof.base.files import replacing
-from tokenroof.report import markup
-from tokenroof.report.views.charts import CONTROLS
-from tokenroof.report.views.parts import Chart, Section, Table, View
+from tokenroof.report import html
+from tokenroof.report.charts import CONTROLS
+from tokenroof.report.parts import Chart, Facts, View
 
 _MOST_LISTED = 100
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
@@ -32,7 +32,7 @@ a { color: #0072B2; }
 @media (max-width: 500px) { body { font-size: 14px; } table { font-size: 12px; } }
 footer { margin-top: 2em; color: #555; }
 """
-_DRAWING = f"""
+_SCRIPT = f"""
 for (const chart of document.querySelectorAll(".chart")) {{
   const {{ traces, layout }} = JSON.parse(chart.nextElementSibling.textContent);
   Plotly.newPlot(chart, traces, layout, {json.dumps(CONTROLS)});
@@ -41,16 +41,16 @@ for (const chart of document.querySelectorAll(".chart")) {{
 
 
 def write_page(view: View, inputs: Mapping[str, object], path: Path) -> None:
-    rows = [(name.rstrip("_").replace("_", "-"), _spelt(value)) for name, value in inputs.items()]
-    given = Section("Inputs", [Table([("Input", "value"), *rows]) if rows else "None were given."])
-    count = len(view.assumptions)
-    link = f'<p><a href="#assumptions">Assumptions and warnings: {count}</a></p>' if count else ""
+    given = {name.rstrip("_").replace("_", "-"): _spelled(value) for name, value in inputs.items()}
+    shown = html.html_view(view)
+    count = len(shown.assumptions)
     body = [
-        _opening(view),
-        link,
-        *map(_section, view.sections),
-        markup.assumptions(view),
-        _section(given),
+        shown.lead_html,
+        shown.figures_html,
+        f'<p><a href="#assumptions">Assumptions and warnings: {count}</a></p>' if count else "",
+        *map(_section, shown.sections),
+        shown.assumptions_html,
+        _section(html.HtmlSection("Inputs", [html.markup(Facts(given) if given else "None were given.")])),
     ]
     page = f"""<!doctype html>
 <html lang="en">
@@ -59,14 +59,14 @@ def write_page(view: View, inputs: Mapping[str, object], path: Path) -> None:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <link rel="icon" href="data:,">
-{markup.element("title", view.headline)}
-<style>{_STYLE}{markup.STYLE}</style>
+{html.element("title", view.headline)}
+<style>{_STYLE}{html.STYLE}</style>
 </head>
 <body class="tokenroof">
 {"".join(body)}
 <footer>tokenroof {version("tokenroof")}</footer>
 <script>{get_plotlyjs()}</script>
-<script>{_DRAWING}</script>
+<script>{_SCRIPT}</script>
 </body>
 </html>
 """
@@ -74,18 +74,9 @@ def write_page(view: View, inputs: Mapping[str, object], path: Path) -> None:
         scratch.write_text(page, encoding="utf-8")
 
 
-def _opening(view: View) -> str:
-    cards = (
-        markup.element("dt", each.label) + markup.element("dd", each.value) + markup.element("dd", each.note)
-        for each in view.figures
-    )
-    findings = "".join(markup.element("p", each) for each in view.findings)
-    return markup.element("h1", view.headline) + f"{findings}<dl>{markup.wrapped('div', cards)}</dl>"
-
-
-def _section(section: Section) -> str:
-    parts = (_chart(each) if isinstance(each, Chart) else markup.text_part(each) for each in section.parts)
-    return f"{markup.element('h2', section.heading)}<section>{''.join(parts)}</section>"
+def _section(section: html.HtmlSection) -> str:
+    parts = (_chart(each) if isinstance(each, Chart) else each.html for each in section.parts)
+    return f"{html.element('h2', section.heading)}<section>{''.join(parts)}</section>"
 
 
 def _chart(chart: Chart) -> str:
@@ -95,17 +86,17 @@ def _chart(chart: Chart) -> str:
     )
     height = int(chart.layout.get("height", 450))
     return (
-        f'<figure>{markup.element("h3", chart.title)}<div class="chart" style="height: {height}px"></div>'
-        f'<script type="application/json">{data}</script>{markup.caption(chart)}</figure>'
+        f'<figure>{html.element("h3", chart.title)}<div class="chart" style="height: {height}px"></div>'
+        f'<script type="application/json">{data}</script>{html.note(chart.caption)}</figure>'
     )
 
 
-def _spelt(value: object) -> str:
+def _spelled(value: object) -> str:
     if isinstance(value, Mapping):
-        return "; ".join(f"{name} = {_spelt(each)}" for name, each in value.items())
+        return "; ".join(f"{name} = {_spelled(each)}" for name, each in value.items())
     if isinstance(value, list | tuple):
         listed = [
-            f"({_spelt(each)})" if isinstance(each, Mapping) else _spelt(each)
+            f"({_spelled(each)})" if isinstance(each, Mapping) else _spelled(each)
             for each in value[:_MOST_LISTED]
         ]
         return ", ".join(listed) + f" and {len(value) - len(listed):,} more" * (len(value) > len(listed))

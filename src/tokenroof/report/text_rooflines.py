@@ -1,21 +1,19 @@
 """A device's bf16 roofline in characters, on logarithmic axes."""
 
 import math
+from collections.abc import Iterator, Sequence
 from itertools import cycle
 
-from rich.text import Text
-
 from tokenroof.base.units import format_si
-from tokenroof.deploy.device_facts import DeviceFacts
-from tokenroof.report.device_wording import roofs
-from tokenroof.report.layout import Lines, heading, prose
+from tokenroof.report.parts import Roof
 
 _ROWS, _MOST_COLUMNS, _GUTTER = 9, 60, 13
 _MARKS = "*+ox#%"
 
 
-def roofline_lines(device: DeviceFacts, width: int) -> Lines:
-    marked = list(zip(roofs(device), cycle(_MARKS)))
+def roofline_lines(roofs: Sequence[Roof], width: int) -> Iterator[str]:
+    """A title, the plot and a legend."""
+    marked = list(zip(roofs, cycle(_MARKS)))
     ridges = [math.log10(roof.peak / roof.bandwidth) for roof, _ in marked]
     left, right = min(0, math.floor(min(ridges) - 0.5)), math.ceil(max(ridges) + 0.3)
     top = math.log10(max(roof.peak for roof, _ in marked))
@@ -29,15 +27,15 @@ def roofline_lines(device: DeviceFacts, width: int) -> Lines:
             rate = math.log10(min(roof.peak, roof.bandwidth * intensity))
             grid[round((top - rate) / (top - bottom) * (_ROWS - 1))][column] = mark
 
-    yield heading("Roofline, bf16")
+    yield "Roofline, bf16"
     for row, cells in enumerate(grid):
         rate = top - (top - bottom) * row / (_ROWS - 1)
         label = format_si(10**rate, "FLOP/s") if row % 4 == 0 else ""
-        yield Text(f"{label:>{_GUTTER}} |{''.join(cells)}".rstrip())
-    yield Text(f"{'':{_GUTTER}} +{'-' * columns}")
-    yield Text(f"{'FLOP/B':>{_GUTTER}}  {_ticks(left, right, columns)}")
+        yield f"{label:>{_GUTTER}} |{''.join(cells)}".rstrip()
+    yield f"{'':{_GUTTER}} +{'-' * columns}"
+    yield f"{'FLOP/B':>{_GUTTER}}  {_ticks(left, right, columns)}"
     legend = (f"{mark} {roof.name} at {format_si(roof.bandwidth, 'B/s')}" for roof, mark in marked)
-    yield from prose(", ".join(legend), width)
+    yield ", ".join(legend)
 
 
 def _ticks(left: int, right: int, columns: int) -> str:

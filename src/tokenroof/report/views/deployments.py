@@ -1,102 +1,172 @@
-"""What the views of deployments share: memory, steps, settings and remedies."""
+"""What the views of deployments share: settings, memory, costs and fixes."""
 
+import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields
+from typing import TYPE_CHECKING
 
 from tokenroof.base.units import format_bytes
 from tokenroof.deploy.remedies import Remedy
-from tokenroof.deploy.summary import MemoryUse, ReplicaSettings
-from tokenroof.report.deployments import NO_REMEDY, as_flag, memory_parts
-from tokenroof.report.limit_names import limit_name
-from tokenroof.report.numbers import counted, duration, share
-from tokenroof.report.views import charts
-from tokenroof.report.views.parts import Action, Chart, Section, Table
-from tokenroof.steady.step_times import StepTime
+from tokenroof.deploy.summary import MemoryUse, ReplicaSettings, Settings, TierUse
+from tokenroof.report.charts.deployments import memory_charts
+from tokenroof.report.numbers import UNKNOWN, counted, dollars, hourly, number, share, token_price
+from tokenroof.report.parts import Action, Facts, Figure, PageOnly, Table, ViewPart
+from tokenroof.scenario.parsers import spelt
 
-_GIGA = 1e9
-_MEMORY_COLOURS = {
-    "weights": charts.COLOURS[0],
-    "experts": charts.COLOURS[4],
-    "working": charts.COLOURS[3],
-    "KV in use": charts.COLOURS[1],
-    "corpus": charts.COLOURS[2],
-    "KV lacking": charts.COLOURS[5],
-    "KV free": "#f5dca6",
-    "not used": charts.PALE,
-}
-_HOLDINGS = {"kv": "KV in use", "activations": "working"}
+if TYPE_CHECKING:
+    from tokenroof.planning.result import FrontierPoint, PlannedPool
+    from tokenroof.serving.result import PoolUse, Simulation
+    from tokenroof.steady.estimate import Estimate
+
+TTFT, TPOT, PRICE = "Time to first token (TTFT)", "Time per output token (TPOT)", "$/1M output tokens"
 
 
-def memory_chart(memory: MemoryUse, shortfall_bytes: int = 0) -> Chart:
-    capacity = memory.capacity_bytes_per_device
-    parts = {name: size for name, size in memory_parts(memory).items() if size > 0}
-    if shortfall_bytes and memory.kv_bytes_per_device:
-        parts["KV lacking"] = shortfall_bytes
-    traces = charts.stack({name: [size / _GIGA] for name, size in parts.items()}, "GB", _MEMORY_COLOURS)
-    limit = {"color": charts.INK, "width": 2}
-    traces.append(charts.guide("capacity", [capacity / _GIGA] * 2, [-0.6, 0.6]) | {"line": limit})
-    sizes = ", ".join(f"{name} {format_bytes(size)}" for name, size in parts.items())
-    room = (
-        f"All KV holds {counted(memory.kv_tokens, 'token')}, or {counted(memory.max_concurrency, 'request')}."
+def sharding_parts(replica: "ReplicaSettings | FrontierPoint") -> list[str]:
+    """tp, and whichever other kinds of parallelism are in use."""
+    counts = {"pp": replica.pp, "ep": replica.ep, "cp": getattr(replica, "cp", 1)}
+    used = [f"{name} {count}" for name, count in counts.items() if count > 1]
+    return [f"tp {replica.tp}", *used, *["dp-attention"] * replica.dp_attention]
+
+
+def replica_text(replica: ReplicaSettings) -> str:
+    """Its sharding and dtypes, and whichever of attention and decoding is not the plain kind."""
+    parts = [*sharding_parts(replica), f"{replica.weight_dtype} weights", f"{replica.kv_dtype} KV"]
+    parts += [f"{replica.attention} attention"] * (replica.attention != "full")
+    parts += [replica.decoding] * (replica.decoding != "plain")
+    return ", ".join(parts)
+
+
+def with_changes(name: str, changes: Sequence[str]) -> str:
+    return f"{name} with {' and '.join(changes)}" if changes else name
+
+
+def subject(settings: Settings) -> str:
+    return (
+        f"{settings.model} on {settings.devices:,} x {with_changes(settings.hardware, settings.technologies)}"
     )
-    if not memory.kv_bytes_per_device:
-        room = "That leaves no room for KV in the share of memory that the engine may use."
-    caption = f"Of {format_bytes(capacity)}: {sizes}. Working memory is activations and the runtime. {room}"
-    layout = charts.bar_layout("Memory of one device (GB)", [""], barmode="stack") | {"height": 210}
-    return Chart("Memory", traces, layout, caption)
 
 
-def tier_charts(memory: MemoryUse) -> list[Chart]:
-    """None for a device with one tier. Shares, since one tier may be a thousand times another."""
-    tiers = memory.placement
-    if len(tiers) < 2:
-        return []
-    parts = {
-        _HOLDINGS.get(name, name): [
-            100 * each.held_bytes.get(name, 0) / each.capacity_bytes for each in tiers
-        ]
-        for name in dict.fromkeys(name for tier in tiers for name in tier.held_bytes)
+def fleet_text(pools: "Sequence[PlannedPool | PoolUse]", devices: int) -> str:
+    counts = Counter[str]()
+    for pool in pools:
+        counts[with_changes(pool.hardware, pool.technologies)] += pool.replicas * pool.tp * pool.pp
+    if len(counts) == 1:  # whose pools may share their devices
+        counts = Counter(dict.fromkeys(counts, devices))
+    return " and ".join(f"{count:,} x {name}" for name, count in counts.items())
+
+
+def lengths_text(input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> str:
+    cached = f" ({cached_tokens:,} cached)" if cached_tokens else ""
+    return f"{counted(input_tokens, 'token')} in{cached} and {output_tokens:,} out"
+
+
+def waiting_requests(estimate: "Estimate") -> int:
+    return estimate.concurrency - round(estimate.running_requests or 0)
+
+
+def settings_parts(settings: Settings) -> list[ViewPart]:
+    def shown(value: object) -> str:
+        if isinstance(value, list):
+            return ", ".join(value)
+        return ("no", "yes")[value] if isinstance(value, bool) else "" if value is None else str(value)
+
+    engine = f"{settings.engine} {settings.engine_version or ''}".rstrip()
+    limits = (
+        f"max-num-batched-tokens {settings.max_num_batched_tokens}, "
+        f"gpu-memory-utilization {settings.gpu_memory_utilization:g}"
+    )
+    every = {
+        each.name.replace("_", "-"): shown(getattr(settings, each.name)) for each in fields(ReplicaSettings)
     }
-    names = [f"{tier.tier}, {format_bytes(tier.capacity_bytes)}" for tier in tiers]
-    traces = [*charts.stack(parts, "%", _MEMORY_COLOURS), charts.guide("", [100, 100], [-1, len(tiers)])]
-    layout = charts.bar_layout("Share of the tier (%)", names, barmode="stack", showlegend=True)
-    return [Chart("What each memory tier holds", traces, layout | {"height": 150 + 36 * len(tiers)})]
+    main = Facts({"Settings": [f"{engine}, {replica_text(settings)}", limits]})
+    return [main, PageOnly(lambda: [Facts(every, "Every setting")])]
 
 
-def step_chart(step: StepTime) -> Chart:
-    texts = [f"{duration(part.time_ms)}, {limit_name(part.limit)}" for part in step.parts]
-    traces = [charts.bars(step.name, [part.time_ms for part in step.parts], texts=texts)]
-    tokens = counted(step.decode_tokens + step.prefill_tokens, "token")
-    return Chart(
-        f"A {step.name} step: {duration(step.time_ms)}",
-        traces,
-        charts.bar_layout("Time (ms)", [part.name for part in step.parts]),
-        f"It has {tokens}, and such steps take {share(step.share_of_run)} of the run. "
-        "Each bar names what limits it.",
-    )
+def memory_sizes(memory: MemoryUse) -> dict[str, int]:
+    capacity, room = memory.capacity_bytes_per_device, memory.kv_bytes_per_device
+    used = min(memory.kv_used_bytes_per_device, room)
+    sizes = {
+        "weights": memory.weights_bytes_per_device,
+        "KV in use": used,
+        "KV free": room - used,
+        "working": memory.activation_bytes_per_device + memory.runtime_bytes_per_device,
+    }
+    if room and (rest := capacity - sum(sizes.values())) > capacity / 1000:
+        sizes["not used"] = rest
+    return sizes
 
 
-def settings_table(settings: ReplicaSettings) -> Table:
-    values = {field.name: getattr(settings, field.name) for field in fields(ReplicaSettings)}
+def memory_parts(memory: MemoryUse, shortfall_bytes: int = 0) -> list[ViewPart]:
+    sizes = memory_sizes(memory) | {"KV lacking": shortfall_bytes if memory.kv_bytes_per_device else 0}
+    tiers = Facts({"Tiers": tier_texts(memory.placement)})
+    return [PageOnly(lambda: memory_charts(memory, sizes)), memory_table(memory), tiers]
+
+
+def memory_table(memory: MemoryUse) -> Table:
+    capacity, has_room = memory.capacity_bytes_per_device, bool(memory.kv_bytes_per_device)
+    holds = f"KV holds {counted(memory.kv_tokens, 'token')}, {counted(memory.max_concurrency, 'request')}"
+    notes = {"KV free": holds, "working": "activations and runtime", "not used": "left alone by the engine"}
     rows = [
-        (name.replace("_", "-"), _shown(value)) for name, value in values.items() if value not in (None, [])
+        (name, format_bytes(size), share(size, capacity), notes.get(name, ""))
+        for name, size in memory_sizes(memory).items()
+        if has_room or size
     ]
-    return Table([("Setting", "value"), *rows])
+    note = "" if has_room else "The memory that the engine may use has no room for a KV cache."
+    return Table([("Memory per device", format_bytes(capacity), "", ""), *rows], "<>><", note=note)
 
 
-def cost_notes(price_note: str | None, carbon_note: str | None = None) -> list[str]:
-    return [f"{name}: {note}." for name, note in (("Price", price_note), ("Carbon", carbon_note)) if note]
+def tier_texts(placement: Sequence[TierUse], at_least: int = 2) -> list[str]:
+    """None for fewer tiers than `at_least`, since one tier has no placement to speak of."""
+    return [
+        f"{tier.tier} ({format_bytes(tier.capacity_bytes)}): "
+        + (", ".join(f"{name} {format_bytes(size)}" for name, size in tier.held_bytes.items()) or "empty")
+        for tier in placement
+        if len(placement) >= at_least
+    ]
 
 
-def remedy_section(remedies: Sequence[Remedy]) -> Section:
+def fixes(remedies: Sequence[Remedy]) -> ViewPart:
     if not remedies:
-        return Section("Remedies", [f"{NO_REMEDY.capitalize()}."])
-    rows = [("Any one of these makes it fit",), *zip(map(as_flag, remedies))]
-    actions = [None, *(Action("Apply", {**each.also, each.option: each.value}) for each in remedies)]
-    return Section("Remedies", [Table(rows, actions)])
+        return "No change of one or two options makes it fit. Try a smaller model or a shorter context."
+    changes = [{**each.also, each.option: each.value} for each in remedies]
+    flags = (
+        " ".join(
+            spelt(name) if value is True else f"{spelt(name)} {shlex.quote(str(value))}"
+            for name, value in change.items()
+        )
+        for change in changes
+    )
+    actions = [None, *(Action("Apply", change) for change in changes)]
+    return Table([("Any one of these changes makes it fit",), *zip(flags)], actions=actions)
 
 
-def _shown(value: object) -> str:
-    if isinstance(value, list):
-        return ", ".join(value)
-    return ("no", "yes")[value] if isinstance(value, bool) else str(value)
+def price_figure(result: "Estimate | Simulation") -> Figure:
+    return Figure(PRICE, dollars(result.usd_per_million_output_tokens), hourly(result.usd_per_hour))
+
+
+def cost_facts(
+    result: "Estimate | Simulation", by_phase: str = "", break_even: str = "", embodied: float | None = None
+) -> Facts:
+    price = f"{token_price(result.usd_per_million_output_tokens)}, prompts included; {hourly(result.usd_per_hour)}"
+    watts = result.power_w_per_device
+    energy = (
+        f"{number(result.energy_j_per_output_token, 'J')} per output token; {number(watts, 'W')} per device"
+    )
+    total, operational = (
+        result.gco2e_per_million_output_tokens,
+        result.operational_gco2e_per_million_output_tokens,
+    )
+    carbon = number(operational if total is None else total, "gCO2e/1M output tokens")
+    if total is None:
+        carbon += f" to run; embodied {UNKNOWN}"
+    elif embodied is not None:
+        carbon += f", {number(embodied)} of them embodied"
+    return Facts(
+        {
+            "Price": UNKNOWN if result.usd_per_hour is None else [price, by_phase, result.price_note],
+            "Break-even": break_even,
+            "Energy": UNKNOWN if watts is None else energy,
+            "Carbon": UNKNOWN if operational is None else [carbon, result.carbon_note],
+        }
+    )

@@ -2,7 +2,7 @@
 
 import { changed, go, state } from "./address.js";
 import { button, element, showError } from "./dom.js";
-import { commandLine, glanceAt, scrolling, section, show, showErrorOf } from "./drawing.js";
+import { commandLine, glanceAt, section, show, showErrorOf } from "./answers.js";
 import { chosen } from "./owners.js";
 import { catalog, factsOf } from "./server.js";
 import { isUpload, supplierFor, withFileNames } from "./uploads.js";
@@ -10,8 +10,8 @@ import { isUpload, supplierFor, withFileNames } from "./uploads.js";
 const CHARTS = [
   ["ttft_ms", "Time to first token", "TTFT (ms)"],
   ["tpot_ms", "Time per output token", "TPOT (ms)"],
-  ["output_tok_s", "Throughput of a replica", "Output tokens/s"],
-  ["usd_per_million_output_tokens", "Price of a million output tokens", "USD"],
+  ["output_tok_s", "Throughput of a replica", "Output tok/s"],
+  ["usd_per_million_output_tokens", "Price", "$/1M output tokens"],
 ];
 // Lower is better. Speed counts the wait for the first token, or a long queue could win.
 const AWARDS = {
@@ -53,7 +53,7 @@ export function showComparison(outcomes, { pins, formPlace }) {
   show(
     element("h1", {}, title + (verdicts.length ? `: ${verdicts.join(", and ")}` : "")),
     element("p.note", {}, advice, verdicts.length && ` ${AWARDS_NOTE}`),
-    scrolling(table(columns, rows, winners)),
+    element("div.table", {}, table(columns, rows, winners)),
     charts.length &&
       section({ heading: "At a glance", parts: charts.map((each) => bars(columns, rows, ...each)) }),
     element("section", {}, element("h2", {}, "Warnings and commands"), columns.flatMap(notesOn)),

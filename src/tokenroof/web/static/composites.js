@@ -16,16 +16,6 @@ const ATTENTION = [
   ["unfused", "unfused"],
   ["ttt-e2e", "TTT-E2E"],
 ];
-const MEANINGS = {
-  hbf: "High Bandwidth Flash",
-  "host-memory": "the host's DRAM",
-  "in-storage": "attention in SSDs",
-  "stacked-3d": "memory stacked on logic",
-  pnm: "processing near memory",
-  pim: "processing in memory",
-  sram: "more memory on the chip",
-  systolic: "a systolic array",
-};
 const FIRST_SPANS = { window: "4096", topk: "2048", "block-topk": "2048" };
 
 function parted(entry) {
@@ -74,9 +64,9 @@ function list(name, label, invitation, choices, rowOf, { hint, file, partsOf = p
 }
 
 export function technologies() {
-  const choices = Object.keys(catalog.technologies).map((name) => [
+  const choices = Object.entries(catalog.technology_summaries).map(([name, summary]) => [
     name,
-    [name, MEANINGS[name]].filter(Boolean).join(": "),
+    `${name}: ${summary}`,
   ]);
   return list("with", "Technologies", "Add one to the device…", choices, (kind, replace) => {
     const properties = { ariaLabel: `Parameters of ${kind}`, placeholder: "KEY=VALUE,…" };

@@ -8,10 +8,10 @@ import { presetOf, repeats } from "./scenario.js";
 import { catalog, factsOf } from "./server.js";
 import { isUpload, uploader, withFileNames } from "./uploads.js";
 
-let labelled = 0;
+let labeled = 0;
 
 export function field(label, input, hint, ...beside) {
-  input.id = `control-${++labelled}`;
+  input.id = `control-${++labeled}`;
   const note = hint && element("small", { id: `${input.id}-hint` }, hint);
   if (note) input.setAttribute("aria-describedby", note.id);
   const row = element("div.row", {}, input, beside);
@@ -73,7 +73,7 @@ export function menu(name, label, choices, { hint, unset, file, changesOf = () =
 }
 
 // An upload is one file, so a precision that the checkpoint keeps in another would be missed without a word.
-export function modelMenu(name, label, { mend = "", ...settings }) {
+export function modelMenu(name, label, { fix = "", ...settings }) {
   const control = menu(name, label, catalog.models, settings);
   const note = control.node.appendChild(element("small.caution", { role: "status" }));
   const sync = async () => {
@@ -83,7 +83,7 @@ export function modelMenu(name, label, { mend = "", ...settings }) {
     if (model !== (state.get(name) ?? "")) return;
     const words = read
       ? `The config reads as ${read.weight_dtype} weights and ${read.kv_dtype} KV cache. ` +
-        `An hf_quant_config.json beside it is not seen${mend && `; if the checkpoint has one, ${mend}`}.`
+        `An hf_quant_config.json beside it is not seen${fix && `; if the checkpoint has one, ${fix}`}.`
       : "";
     if (note.textContent !== words) note.textContent = words;
   };

@@ -9,6 +9,9 @@ export function element(tagAndClasses, properties = {}, ...children) {
   return node;
 }
 
+// Only for HTML from the server's renderer, which has escaped every user's text.
+export const rendered = (html) => element("template", { innerHTML: html }).content;
+
 // The second click of a double click is dropped, since the first may have put another button in this place.
 export function button(text, act, properties = {}) {
   const onclick = (event) => void (event.detail < 2 && act());

@@ -41,16 +41,16 @@ function mainGroups(command, schemas) {
   const hasOneDevice = () => isAlone() && !hasPools();
   const usualLength = (name) => () => presetOf(name, state) ?? schemas[name].default;
   const own = {
-    simulate: ["Fleet and limits", half(plain("replicas", "Replicas"), plain("router", "Router"))],
+    simulate: ["Fleet and SLO", half(plain("replicas", "Replicas"), plain("router", "Router"))],
     plan: [
-      "Limits and budget",
+      "SLO and budget",
       half(plain("objective", "Objective"), open("max_devices", "Most devices", "no limit")),
     ],
     whatif: ["Targets", [plain("optimize", "Each side at its own best sharding")]],
     reason: ["Reasoning", reasoning(plain, open, half)],
   }[command];
   own?.[1].push(
-    ...half(open("ttft_ms", "TTFT limit (ms)", "none"), open("tpot_ms", "TPOT limit (ms)", "none")),
+    ...half(open("ttft_ms", "TTFT SLO (ms)", "none"), open("tpot_ms", "TPOT SLO (ms)", "none")),
   );
 
   return [
@@ -59,7 +59,7 @@ function mainGroups(command, schemas) {
       [
         modelMenu("model", "Model", {
           file: "a config.json",
-          mend: "choose its dtypes here",
+          fix: "choose its dtypes here",
         }),
         ...half(
           menu("weight_dtype", "Weights", WEIGHT_DTYPES, { unset: "the config's" }),
@@ -86,7 +86,7 @@ function mainGroups(command, schemas) {
           () => playsTrace(command, state),
         ),
         ...(schemas.trace
-          ? half(workload(), open("rate", "Requests a second", "not fixed"))
+          ? half(workload(), open("rate", "Requests per second", "not fixed"))
           : [workload()]),
         countSlider("input_tokens", "Context (input tokens)", 4, 20, usualLength("input_tokens")),
         countSlider("output_tokens", "Output tokens", 0, 17, usualLength("output_tokens")),
@@ -111,7 +111,7 @@ function mainGroups(command, schemas) {
       "Serving",
       [
         ...half(
-          open("tp", "Devices a stage (tp)", isPlan ? "searched" : "fewest that fit"),
+          open("tp", "Devices per stage (tp)", isPlan ? "searched" : "fewest that fit"),
           open("pp", "Pipeline stages (pp)", isPlan ? "searched" : "fewest that fit"),
         ),
         plain("engine", "Engine"),

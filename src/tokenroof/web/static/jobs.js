@@ -1,7 +1,7 @@
 // A tab whose command may take long, so it runs when asked, shows its progress and can be cancelled.
 
 import { state } from "./address.js";
-import { commandLine, show, showAnswer, showFailure } from "./drawing.js";
+import { commandLine, show, showAnswer, showFailure } from "./answers.js";
 import { button, element, released, showError, showGlance } from "./dom.js";
 import { optionsFor } from "./scenario.js";
 import { ask, run, uploadCount } from "./server.js";

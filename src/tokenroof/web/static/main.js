@@ -2,8 +2,8 @@
 
 import { PAGE_KEYS, go, linkTo, onChange, state } from "./address.js";
 import { element, showError } from "./dom.js";
-import { onAction, show } from "./drawing.js";
-import { compareTab, estimateTab } from "./estimating.js";
+import { onAction, show } from "./answers.js";
+import { compareTab, estimateTab } from "./estimates.js";
 import { formOf } from "./form.js";
 import { jobTab } from "./jobs.js";
 import { chosen, detour, inTab } from "./owners.js";
@@ -44,8 +44,8 @@ const TABS = new Map(
       "Plan",
       "What should I rent?",
       "Find plans",
-      "Find the cheapest fleet that meets your limits",
-      "Give the traffic, the latency limits and the devices to search. Each plan is checked by simulation.",
+      "Find the cheapest fleet that meets your SLO",
+      "Give the traffic, the latency SLO and the devices to search. Each plan is checked by simulation.",
     ),
     whatif: job(
       "whatif",

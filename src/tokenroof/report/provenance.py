@@ -1,4 +1,4 @@
-"""The call behind a result, kept so that a view can work out more than the result holds."""
+"""What a result was computed from, kept so that a view can work out more than the result holds."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,8 @@ from tokenroof.scenario.scenario import Scenario
 
 
 @dataclass(frozen=True)
-class Call:
-    question: Scenario
+class Provenance:
+    scenario: Scenario
     library: Library  # which has the model and the device as they were read, even if their files are gone
 
     def display(self, result: Result) -> None:
@@ -18,6 +18,6 @@ class Call:
         display_result(result)
 
 
-def call_behind(result: Result) -> Call | None:
+def provenance_of(result: Result) -> Provenance | None:
     origin = origin_of(result)
-    return origin if isinstance(origin, Call) else None
+    return origin if isinstance(origin, Provenance) else None

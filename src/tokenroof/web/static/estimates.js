@@ -3,7 +3,7 @@
 import { changed, commit, state } from "./address.js";
 import { showComparison } from "./comparison.js";
 import { button, released } from "./dom.js";
-import { expectAnswer, showAnswer, showFailure } from "./drawing.js";
+import { expectAnswer, showAnswer, showFailure } from "./answers.js";
 import { optionsFor } from "./scenario.js";
 import { run, uploadCount } from "./server.js";
 import { numbered } from "./uploads.js";

@@ -13,11 +13,15 @@ from tokenroof.report.console import printable
 Json = dict[str, Any]
 Numbers = Iterable[float | None]
 
-# Okabe and Ito's palette for colour-blind readers, less its faint yellow. Shapes repeat the distinction.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+# Okabe and Ito's palette for color-blind readers, less its faint yellow. Shapes repeat the distinction.
+COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "triangle-down", "star")
-INK, GREY, PALE = "#1a1a1a", "#767676", "#d9d9d9"
+INK, GRAY, PALE = "#1a1a1a", "#767676", "#d9d9d9"
 CONTROLS = {"displaylogo": False, "responsive": True, "modeBarButtons": [["toImage", "resetScale2d"]]}
+
+USER_SPEED = "Speed (tok/s per user)"
+THROUGHPUT = "Throughput (output tok/s)"
+PRICE = "Price ($/1M output tokens)"
 
 _LONGEST_LABEL = 40
 _MOST_TICKS = 7
@@ -34,8 +38,8 @@ def label(text: object, longest: int = _LONGEST_LABEL) -> str:
     return as_text(whole if len(whole) <= longest else f"{whole[: half - 1]}…{whole[-half:]}")
 
 
-def colour(place: int) -> str:
-    return COLOURS[place % len(COLOURS)]
+def color(place: int) -> str:
+    return COLORS[place % len(COLORS)]
 
 
 def numbers(values: Numbers) -> list[float | None]:
@@ -49,7 +53,7 @@ def axis(title: str, **more: Any) -> Json:
         "title": {"text": as_text(title), "standoff": 8, "font": {"size": 12}},
         "automargin": True,
         "gridcolor": "#ececec",
-        "linecolor": GREY,
+        "linecolor": GRAY,
         "showline": True,
         "zeroline": False,
         "rangemode": "tozero",
@@ -97,7 +101,7 @@ def layout(x: Json, y: Json, height: int = 360, **more: Any) -> Json:
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
         "paper_bgcolor": "#fff",
         "plot_bgcolor": "#fff",
-        "colorway": list(COLOURS),
+        "colorway": list(COLORS),
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
         "hovermode": "closest",
         "hoverlabel": {"align": "left"},
@@ -107,14 +111,14 @@ def layout(x: Json, y: Json, height: int = 360, **more: Any) -> Json:
 
 def bar_layout(title: str, names: Sequence[object], **more: Any) -> Json:
     """As tall as its rows need."""
-    return layout(axis(title), name_axis(names), 110 + 28 * len(names), **more)
+    return layout(axis(title), name_axis(names), 110 + 28 * len(names)) | more
 
 
 def line(
     name: str, x: Numbers, y: Numbers, place: int = 0, hovers: Iterable[str] | None = None, **more: Any
 ) -> Json:
-    """`place` picks the colour. `hovers` has a text for each point, in which a line break is kept."""
-    return _trace("scatter", name, x, y, hovers) | {"mode": "lines", "line": {"color": colour(place)}} | more
+    """`place` picks the color. `hovers` has a text for each point, in which a line break is kept."""
+    return _trace("scatter", name, x, y, hovers) | {"mode": "lines", "line": {"color": color(place)}} | more
 
 
 def markers(
@@ -126,26 +130,26 @@ def markers(
     size: float | list[float] = 8,
     **more: Any,
 ) -> Json:
-    marker = {"color": colour(place), "symbol": SYMBOLS[place % len(SYMBOLS)], "size": size, "opacity": 0.8}
+    marker = {"color": color(place), "symbol": SYMBOLS[place % len(SYMBOLS)], "size": size, "opacity": 0.8}
     return _trace("scatter", name, x, y, hovers) | {"mode": "markers", "marker": marker} | more
 
 
 def highlight(name: str, x: float, y: float, hover: str, **more: Any) -> Json:
     """The one point that the answer is about."""
-    marker = {"color": COLOURS[5], "symbol": "star", "size": 16, "line": {"color": INK, "width": 1}}
+    marker = {"color": COLORS[5], "symbol": "star", "size": 16, "line": {"color": INK, "width": 1}}
     return markers(name, [x], [y], hovers=[hover], marker=marker, **more)
 
 
-def band(name: str, low: tuple[Numbers, Numbers], high: tuple[Numbers, Numbers], place: int = 0) -> Json:
+def shaded(name: str, low: tuple[Numbers, Numbers], high: tuple[Numbers, Numbers], place: int = 0) -> Json:
     """The area between two curves, each given as its x and its y."""
     x, y = ([*one, *reversed(list(other))] for one, other in zip(low, high, strict=True))
-    fill: Json = {"fill": "toself", "fillcolor": colour(place), "opacity": 0.15, "hoverinfo": "skip"}
+    fill: Json = {"fill": "toself", "fillcolor": color(place), "opacity": 0.15, "hoverinfo": "skip"}
     return line(name, x, y, line={"width": 0}, **fill)
 
 
 def guide(name: str, x: Numbers, y: Numbers, dash: str = "dash", **more: Any) -> Json:
-    """A grey line to read the others against: a limit, a roof or a diagonal."""
-    style = {"color": GREY, "dash": dash, "width": 1.5}
+    """A gray line to read the others against: a limit, a roof or a diagonal."""
+    style = {"color": GRAY, "dash": dash, "width": 1.5}
     return line(name, x, y, line=style, hoverinfo="skip", showlegend=bool(name), **more)
 
 
@@ -161,15 +165,15 @@ def bars(name: str, values: Numbers, place: int = 0, texts: Iterable[str] | None
     trace = _trace("bar", name, lengths, range(len(lengths)), written)
     if written is not None:
         trace |= {"text": list(map(as_text, written)), "textposition": "auto", "cliponaxis": False}
-    return trace | {"orientation": "h", "marker": {"color": colour(place)}} | more
+    return trace | {"orientation": "h", "marker": {"color": color(place)}} | more
 
 
-def stack(parts: Mapping[str, Numbers], unit: str, colours: Mapping[str, str] | None = None) -> list[Json]:
+def stack(parts: Mapping[str, Numbers], unit: str, colors: Mapping[str, str] | None = None) -> list[Json]:
     """Bars laid end to end, for a layout with barmode="stack"."""
     traces = []
     for place, (name, values) in enumerate(parts.items()):
         lengths = numbers(values)
-        marker = {"color": (colours or {}).get(name, colour(place)), "line": {"color": "#fff", "width": 1}}
+        marker = {"color": (colors or {}).get(name, color(place)), "line": {"color": "#fff", "width": 1}}
         hovers = [as_text(f"{name}: {each or 0:,.4g} {unit}") for each in lengths]
         traces.append(bars(name, lengths, marker=marker, hovertext=hovers, hoverinfo="text"))
     return traces

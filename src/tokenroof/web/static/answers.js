@@ -1,11 +1,8 @@
-// An answer's view as nodes.
+// Puts an answer on the page. The server renders its text and tables; this adds the charts and buttons.
 
 import { drawFigures, figureOf } from "./charts.js";
-import { button, element, released, showError, showGlance } from "./dom.js";
+import { button, element, released, rendered, showError, showGlance } from "./dom.js";
 import { supplierFor } from "./uploads.js";
-
-const NUMBER = /^([-+<$]*\d[\d,.e+-]*[%xKMB]?( \S+)?|-|unknown|)$/;
-const LONG_CELL = 24;
 
 let nextAnswer, perform;
 
@@ -32,40 +29,15 @@ export function showFailure(error, ...remedies) {
 }
 
 export function showAnswer(answer) {
-  const { headline, findings, figures, sections, assumptions } = answer.view;
-  const refused = answer.result.fits === false;
-  const cards = figures.map(({ label, value, note }) =>
-    element(
-      "div",
-      {},
-      element("dt", {}, label),
-      element("dd.value", {}, value),
-      element("dd.note", {}, note),
-    ),
-  );
-  const notes = element(
-    "ul",
-    {},
-    assumptions.map((each) => element("li", {}, each)),
-  );
+  const { lead_html, figures_html, assumptions_html, sections } = answer.view;
   const parts = sections.map(section);
-  if (assumptions.length) {
+  if (assumptions_html) {
     // Their number changes under a dragged slider, which must not push the first charts or buttons about.
     const place = sections[0]?.parts.some((part) => part.traces || part.actions?.length) ? 1 : 0;
-    parts.splice(
-      place,
-      0,
-      element("section.assumptions", {}, element("h2", {}, "Assumptions and warnings"), notes),
-    );
+    parts.splice(place, 0, element("section.assumptions", {}, rendered(assumptions_html)));
   }
   showError("");
-  show(
-    element(refused ? "h1.refused" : "h1", {}, headline),
-    findings.map((each) => element("p.notice.finding", {}, each)),
-    element("dl.figures", {}, cards),
-    commandLine(answer),
-    parts,
-  );
+  show(rendered(lead_html), rendered(figures_html), commandLine(answer), parts);
   glanceAt(answer);
 }
 
@@ -107,29 +79,23 @@ export function commandLine({ command_line, files = [], made_files = {} }, label
 export function section({ heading, parts }) {
   const node = element("section", {}, element("h2", {}, heading));
   for (const part of parts) {
-    if (typeof part === "string") node.append(element("p", {}, part));
-    else if (part.rows) node.append(table(part));
-    else if (part.line) node.append(commandLine({ command_line: part.line }, part.title));
+    if (part.command) node.append(commandLine({ command_line: part.command.line }, part.command.title));
+    else if (part.html) node.append(withButtons(rendered(part.html), part.actions));
     else if (node.lastChild.matches(".charts")) node.lastChild.append(figureOf(part));
     else node.append(element("div.charts", {}, figureOf(part)));
   }
   return node;
 }
 
-function table({ rows: [header, ...rows], actions }) {
-  const numeric = header.map((_, column) => rows.every((row) => NUMBER.test(row[column])));
-  const kind = (text, column) => (numeric[column] ? ".number" : text.length > LONG_CELL ? ".long" : "");
-  const line = (cells, place) => {
-    const nodes = cells.map((text, column) => element((place ? "td" : "th") + kind(text, column), {}, text));
-    const action = actions[place];
-    if (action) {
-      const ariaLabel = `${action.label}: ${cells[0]}`;
-      const control = button(action.label, () => perform(action), { ariaLabel, name: ariaLabel });
-      nodes.at(-1).replaceChildren(element("div.action", {}, element("span", {}, cells.at(-1)), control));
-    }
-    return element("tr", {}, nodes);
-  };
-  return scrolling(element("table", {}, [header, ...rows].map(line)));
+// `actions` has an entry for each row of the fragment's table, from the header on.
+function withButtons(fragment, actions) {
+  const rows = fragment.querySelectorAll("tr");
+  for (const [place, action] of actions.entries()) {
+    if (!action) continue;
+    const { firstChild: first, lastChild: last } = rows[place];
+    const ariaLabel = `${action.label}: ${first.textContent}`;
+    const control = button(action.label, () => perform(action), { ariaLabel, name: ariaLabel });
+    last.replaceChildren(element("div.action", {}, element("span", {}, last.textContent), control));
+  }
+  return fragment;
 }
-
-export const scrolling = (table) => element("div.table", {}, table);

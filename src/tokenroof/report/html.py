@@ -1,0 +1,163 @@
+"""A View as HTML, for pages, notebooks and the explorer. No plain text that comes in can become markup."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tokenroof.report.charts import as_text
+from tokenroof.report.numbers import UNKNOWN
+from tokenroof.report.parts import (
+    Action,
+    Chart,
+    Facts,
+    Figure,
+    PageOnly,
+    ShellCommand,
+    Table,
+    TextPart,
+    View,
+    ViewPart,
+)
+
+# Under one class, so that in a notebook it touches nothing else.
+STYLE = """
+.tokenroof h1 { font-size: 1.45em; line-height: 1.25; }
+.tokenroof h2 { font-size: 1.15em; margin: 1.8em 0 .6em; }
+.tokenroof h3 { font-size: 1em; margin: 0; }
+.tokenroof :is(h1, h2, h3, p, li) { overflow-wrap: anywhere; }
+.tokenroof p.note { margin: .2em 0 0; font-size: .87em; opacity: .75; }
+.tokenroof .shell { font-family: monospace; padding: .6em; background: #8882; user-select: all; }
+.tokenroof .shell span { white-space: nowrap; }
+.tokenroof :is(.table, .shell) { overflow-x: auto; }
+.tokenroof table { border-collapse: collapse; min-width: min(100%, 560px); }
+.tokenroof :is(th, td) { padding: .2em .5em; border-bottom: 1px solid #8884; text-align: left; }
+.tokenroof :is(th, td) { vertical-align: top; font-variant-numeric: tabular-nums; }
+.tokenroof td.long { overflow-wrap: anywhere; min-width: 10em; }
+.tokenroof .number { text-align: right; }
+.tokenroof td:is(.number, .short) { white-space: nowrap; }
+"""
+_SHORT_CELL, _LONG_CELL, _WIDE_TABLE = 12, 24, 66  # in characters
+_SUMMARY_FIGURES = 3
+
+
+@dataclass(frozen=True)
+class Markup:
+    html: str  # one element
+    actions: Sequence[Action | None] = ()  # for a table's rows, to which the explorer adds buttons
+    command: ShellCommand | None = None  # which the explorer offers to copy
+
+
+@dataclass(frozen=True)
+class HtmlSection:
+    heading: str
+    parts: Sequence[Markup | Chart]
+
+
+@dataclass(frozen=True)
+class HtmlView:
+    """A View with its page-only parts built. Only the fields whose names end in `html` hold markup."""
+
+    headline: str
+    findings: Sequence[str]
+    figures: Sequence[Figure]
+    summary: Sequence[Figure]
+    sections: Sequence[HtmlSection]
+    assumptions: Sequence[str]
+    lead_html: str  # the headline, the subtitle and the findings
+    figures_html: str
+    assumptions_html: str
+
+
+def html_view(view: View) -> HtmlView:
+    cards = [
+        Figure(each.long_label or each.label, each.value, each.note)
+        for each in (*view.figures, *view.highlights)
+    ]
+    known = [each for each in cards if each.value != UNKNOWN]
+    assumptions = [*view.warnings, *(f"{each.label}: {UNKNOWN}." for each in cards if each not in known)]
+    sections = (HtmlSection(heading, list(_built(parts))) for heading, parts in view.sections.items())
+    lead = [
+        element("h1", view.headline, view.tone),
+        element("p", view.subtitle, "subtitle") if view.subtitle else "",
+        *(element("p", each, "notice finding") for each in view.findings),
+    ]
+    terms = (
+        element("dt", each.label) + element("dd", each.value, "value") + element("dd", each.note, "note")
+        for each in known
+    )
+    listed = (
+        f'<h2 id="assumptions">Assumptions and warnings</h2><ul>{_each("li", map(as_text, assumptions))}</ul>'
+    )
+    return HtmlView(
+        headline=view.headline,
+        findings=view.findings,
+        figures=known,
+        summary=[each for each in view.summary if each.value != UNKNOWN] or known[:_SUMMARY_FIGURES],
+        sections=[section for section in sections if section.parts],
+        assumptions=assumptions,
+        lead_html="".join(lead),
+        figures_html=f'<dl class="figures">{_each("div", terms)}</dl>',
+        assumptions_html=listed if assumptions else "",
+    )
+
+
+def element(tag: str, text: object, kind: str = "") -> str:
+    attribute = f' class="{kind}"' if kind else ""
+    return f"<{tag}{attribute}>{as_text(text)}</{tag}>"
+
+
+def note(text: str) -> str:
+    return element("p", text, "note") if text else ""
+
+
+def markup(part: TextPart) -> Markup:
+    match part:
+        case str():
+            return Markup(element("p", part))
+        case ShellCommand():
+            # A word is kept whole, since a flag that is broken at a hyphen reads as two.
+            words = " ".join(element("span", word) for word in part.line.split(" "))
+            return Markup(
+                f'<div class="wide">{element("h3", part.title)}<p class="shell">{words}</p></div>',
+                command=part,
+            )
+        case Facts():
+            rows = (
+                f'{element("th", label)}<td class="long">{"<br>".join(map(as_text, texts))}</td>'
+                for label, texts in part.stated.items()
+            )
+            return Markup(_framed(part, rows, is_wide=True))
+        case Table():
+            rows = (_row(cells, part.sides, "td" if place else "th") for place, cells in enumerate(part.rows))
+            width = sum(
+                max(map(len, [*name.split(), *cells]), default=0) + 2
+                for name, *cells in zip(*part.rows, strict=True)
+            )
+            return Markup(_framed(part, rows, len(part.sides) > 2 and width > _WIDE_TABLE), part.actions)
+
+
+def _built(parts: Sequence[ViewPart]) -> Iterator[Markup | Chart]:
+    for given in parts:
+        for part in given.build() if isinstance(given, PageOnly) else [given]:
+            if isinstance(part, Chart):
+                yield part
+            elif part.stated if isinstance(part, Facts) else part:
+                yield markup(part)
+
+
+def _framed(part: Table | Facts, rows: Iterable[str], is_wide: bool) -> str:
+    title = element("h3", part.title) if part.title else ""
+    return f'<div class="table{" wide" * is_wide}">{title}<table>{_each("tr", rows)}</table>{note(part.note)}</div>'
+
+
+def _row(cells: Sequence[str], sides: str, tag: str) -> str:
+    def kind(cell: str) -> str:
+        return "long" if len(cell) > _LONG_CELL else "short" if len(cell) <= _SHORT_CELL else ""
+
+    return "".join(
+        element(tag, cell, "number" if side == ">" else kind(cell))
+        for cell, side in zip(cells, sides, strict=True)
+    )
+
+
+def _each(tag: str, contents: Iterable[str]) -> str:
+    return "".join(f"<{tag}>{content}</{tag}>" for content in contents)

@@ -1,0 +1,213 @@
+"""The view of `estimate`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+
+from tokenroof.base.units import format_bytes, format_si
+from tokenroof.report.bottlenecks import bottleneck_explained, bottleneck_name
+from tokenroof.report.charts.deployments import step_chart
+from tokenroof.report.numbers import counted, dollars, duration, number, share, token_price
+from tokenroof.report.parts import Chart, Facts, Figure, PageOnly, Table, View, ViewPart
+from tokenroof.report.provenance import provenance_of
+from tokenroof.report.views import deployments
+from tokenroof.steady.estimate import Estimate
+from tokenroof.steady.step_times import StepTime
+
+_LOADS = {"closed": "{} in flight", "static": "one batch of {}", "offline": "an endless queue, {} at a time"}
+
+
+def view(estimate: Estimate) -> View:
+    load = _LOADS[estimate.mode].format(counted(estimate.concurrency, "request"))
+    lengths = deployments.lengths_text(estimate.input_tokens, estimate.output_tokens, estimate.cached_tokens)
+    workload = f"{lengths}, {load} ({estimate.mode})"
+    if not estimate.fits:
+        sections = {
+            "Fixes": [deployments.fixes(estimate.remedies)],
+            "Memory": deployments.memory_parts(estimate),
+            "Settings": deployments.settings_parts(estimate),
+        }
+        headline, sizes = f"Does not fit: {deployments.subject(estimate)}", _memory_figures(estimate)[:1]
+        return View(headline, sections, estimate.warnings, "bad", workload, highlights=sizes)
+
+    explained = cache(lambda: _explained_steps(estimate))
+    limits = {"Limited by": bottleneck_explained(estimate.bottleneck), "Speculation": _speculation(estimate)}
+    sections = {
+        "Speed, throughput and price": [
+            PageOnly(lambda: _load_charts(estimate)),
+            Facts(limits),
+            Facts({"Queue": _queue(estimate)}, tone="caution"),
+        ],
+        "Memory": deployments.memory_parts(estimate),
+        "Time": [PageOnly(lambda: _time_charts(estimate, explained())), _step_table(estimate.steps)],
+        "Costs and settings": [_costs(estimate), *deployments.settings_parts(estimate)],
+        "Operators": list(_operators(estimate.steps))
+        or [PageOnly(lambda: list(map(_operator_table, explained())))],
+    }
+    devices = Figure("Devices", f"{estimate.devices:,}", ", ".join(deployments.sharding_parts(estimate)))
+    return View(
+        _headline(estimate),
+        sections,
+        estimate.warnings,
+        subtitle=workload,
+        figures=_figures(estimate),
+        highlights=[deployments.price_figure(estimate), devices, *_memory_figures(estimate)],
+        summary=[
+            Figure("TTFT", duration(estimate.ttft_ms)),
+            Figure("TPOT", duration(estimate.tpot_ms)),
+            Figure("tok/s", number(estimate.output_tok_s)),
+            Figure("$/1M out", dollars(estimate.usd_per_million_output_tokens)),
+            devices,
+        ],
+    )
+
+
+def _headline(estimate: Estimate) -> str:
+    speed = f"{duration(estimate.ttft_ms)} to the one token"
+    if estimate.tpot_ms is not None:
+        speed = f"{number(1e3 / estimate.tpot_ms, 'tok/s')} per user at concurrency {estimate.concurrency:,}"
+    if queue := _queue(estimate):
+        speed = f"only {queue}, so TTFT is {duration(estimate.ttft_ms)}"
+    return f"{deployments.subject(estimate)}: {speed}, limited by {bottleneck_name(estimate.bottleneck)}"
+
+
+def _queue(estimate: Estimate) -> str:
+    waiting = deployments.waiting_requests(estimate)
+    running = estimate.concurrency - waiting
+    return f"{counted(running, 'request')} running and {waiting:,} waiting" if waiting else ""
+
+
+def _figures(estimate: Estimate) -> list[Figure]:
+    def note(key: str, shown: Callable[[float], str], more: str) -> str:
+        low, high = getattr(estimate, f"{key}_low"), getattr(estimate, f"{key}_high")
+        interval = "" if low is None or high is None else f"80% interval {shown(low)} to {shown(high)}"
+        return "; ".join(filter(None, [interval, more]))
+
+    ttft = note("ttft_ms", duration, f"median {duration(estimate.ttft_p50_ms)}")
+    tpot = "none", "there is one output token"
+    if estimate.tpot_ms is not None:
+        per_user = number(1e3 / estimate.tpot_ms, "tok/s per user")
+        tpot = duration(estimate.tpot_ms), note("tpot_ms", duration, per_user)
+    per_device = number((estimate.output_tok_s or 0) / estimate.devices, "per device") * (
+        estimate.devices > 1
+    )
+    return [
+        Figure("TTFT", duration(estimate.ttft_ms), ttft, deployments.TTFT),
+        Figure("TPOT", *tpot, deployments.TPOT),
+        Figure(
+            "Throughput", number(estimate.output_tok_s, "tok/s"), note("output_tok_s", number, per_device)
+        ),
+        Figure("End to end", duration(estimate.e2e_ms), number(estimate.requests_per_s, "requests/s")),
+    ]
+
+
+def _memory_figures(estimate: Estimate) -> list[Figure]:
+    sizes, capacity = deployments.memory_sizes(estimate), format_bytes(estimate.capacity_bytes_per_device)
+    used = sizes["weights"] + sizes["KV in use"] + sizes["working"]
+    weights = f"of {capacity}; the weights take {format_bytes(sizes['weights'])}"
+    return [
+        Figure("Memory used per device", format_bytes(used), weights),
+        Figure(
+            "KV cache holds",
+            counted(estimate.max_concurrency, "request"),
+            counted(estimate.kv_tokens, "token"),
+        ),
+    ]
+
+
+def _speculation(estimate: Estimate) -> list[str]:
+    if (gain := estimate.speculation) is None:
+        return []
+    end = gain.stops_helping_at_concurrency
+    return [
+        f"{gain.speedup:.2f}x the throughput of plain decoding; {gain.tokens_per_round:.2f} tokens per round",
+        f"the best draft is {counted(gain.best_draft_tokens, 'token')}, for {gain.best_speedup:.2f}x",
+        "it helps at any concurrency" if end is None else f"it stops helping at concurrency {end:,}",
+    ]
+
+
+def _costs(estimate: Estimate) -> Facts:
+    by_phase = (
+        f"or {token_price(estimate.prefill_usd_per_million_tokens, 'input')} plus "
+        f"{token_price(estimate.decode_usd_per_million_tokens)}"
+    )
+    break_even = ""
+    if (utilization := estimate.break_even_utilization) is not None:
+        cheaper = f"cheaper than the API above {share(utilization)} utilization"
+        break_even = "never: the API is cheaper at any utilization" if utilization > 1 else cheaper
+    return deployments.cost_facts(
+        estimate, by_phase, break_even, estimate.embodied_gco2e_per_million_output_tokens
+    )
+
+
+def _step_table(steps: Sequence[StepTime]) -> Table:
+    """The kinds of step side by side, with the bottleneck of each part."""
+    by_share = sorted(steps, key=lambda step: -step.share_of_run)
+    rows = {part.name: [part.name] for step in by_share for part in step.parts}
+    header, total = ["Time per step"], ["total"]
+    for step in steps:
+        header += [step.name, share(step.share_of_run), "of the run"]
+        total += [duration(step.time_ms), "", counted(step.decode_tokens + step.prefill_tokens, "token")]
+        cells = {
+            part.name: [
+                duration(part.time_ms),
+                share(part.time_ms, step.time_ms),
+                bottleneck_name(part.limit),
+            ]
+            for part in step.parts
+        }
+        for name, row in rows.items():
+            row += cells.get(name, [""] * 3)
+    return Table([header, total, *rows.values()], "<" + ">><" * len(steps))
+
+
+def _operators(steps: Sequence[StepTime]) -> Iterator[ViewPart]:
+    """Nothing unless --explain asked for them."""
+    for step in (each for each in steps if each.operators):
+        yield _operator_table(step)
+        formulas = {operator.name: operator.formulas for operator in step.operators}
+        yield Facts(formulas, "One run of each, at the rates that it achieves")
+
+
+def _operator_table(step: StepTime) -> Table:
+    tokens = ((step.decode_tokens, "decode token"), (step.prefill_tokens, "prompt token"))
+    batch = " and ".join(counted(count, noun) for count, noun in tokens if count)
+    rows = [
+        (
+            each.name,
+            f"{each.runs:,}",
+            format_si(each.flops, "FLOP") if each.flops else "-",
+            format_bytes(each.bytes),
+            duration(each.time_ms),
+            bottleneck_name(each.limit),
+        )
+        for each in sorted(step.operators, key=lambda each: -each.time_ms)
+    ]
+    header = ("Operator", "Runs", "FLOPs", "Bytes", "Time", "Limited by")
+    return Table([header, *rows], "<>>>><", f"A {step.name} step of {batch}, on one device")
+
+
+# What follows runs the cost model again, so it is loaded only for a page.
+
+
+def _explained_steps(estimate: Estimate) -> list[StepTime]:
+    from tokenroof.steady.curves import explained_steps
+
+    source = provenance_of(estimate)
+    return explained_steps(source.scenario, source.library) if source else []
+
+
+def _load_charts(estimate: Estimate) -> list[Chart]:
+    from tokenroof.report.charts.load_curves import load_charts
+
+    source = provenance_of(estimate)
+    return load_charts(estimate, source.scenario, source.library, bool(_queue(estimate))) if source else []
+
+
+def _time_charts(estimate: Estimate, explained: Sequence[StepTime]) -> list[Chart]:
+    from tokenroof.report.charts.rooflines import operator_roofline
+
+    drawn = list(map(step_chart, estimate.steps))
+    if source := provenance_of(estimate):
+        dtypes = (estimate.weight_dtype, estimate.kv_dtype)
+        drawn.insert(0, operator_roofline(source.library.device(source.scenario), explained, dtypes))
+    return drawn

@@ -1,0 +1,189 @@
+"""The view of `plan`: what to rent, why, and how to start it."""
+
+from collections.abc import Sequence
+
+from tokenroof.base.arrays import thinned
+from tokenroof.planning.power_budgets import PowerBudget
+from tokenroof.planning.result import FrontierPoint, Plan, PlannedPool, Plans
+from tokenroof.report import charts
+from tokenroof.report.numbers import counted, dollars, duration, hourly, number, share, token_price
+from tokenroof.report.parts import Action, Chart, Facts, Figure, PageOnly, ShellCommand, Table, View, ViewPart
+from tokenroof.report.provenance import provenance_of
+from tokenroof.report.views import deployments
+
+_MOST_FRONTIER_ROWS = 6
+# The field that each objective ranks by, with its axis.
+_RANKED_BY = {
+    "cost": ("usd_per_hour", "Price ($/hour)"),
+    "devices": ("devices", "Size (devices)"),
+    "energy": ("power_kw", "Power (kW)"),
+    "carbon": ("operational_gco2e_per_hour", "Operational carbon (gCO2e/hour)"),
+    "traffic": ("requests_per_s", "Traffic (requests/s)"),
+}
+
+
+def view(result: Plans) -> View:
+    plans = {f"#{place}": plan for place, plan in enumerate(result.plans, 1)}
+    headline, best, commands = f"No plan meets the SLO for {result.model}", result.nearest_miss, []
+    if plans:
+        best = result.plans[0]
+        rate = " for ".join(
+            filter(None, [number(best.requests_per_s, "requests/s"), hourly(best.usd_per_hour)])
+        )
+        headline = f"{result.model} on {deployments.fleet_text(best.pools, best.devices)}: {rate}"
+        commands = [
+            ShellCommand(f"Start {_replicas(pool)}", pool.launch_command)
+            for pool in best.pools
+            if pool.launch_command
+        ]
+    listed = plans or ({"Closest": best} if best else {})
+    sections: dict[str, Sequence[ViewPart]] = {
+        "Plans, best first" if plans else "The closest plan": [
+            _plan(*each, result.objective) for each in listed.items()
+        ],
+        "How to start the best plan": commands,
+        "Power budget": [_power_budget(result.power_budget)] if result.power_budget else [],
+        "The choices": [
+            PageOnly(lambda: [_ranking(plans, result.objective)] if plans else []),
+            *_frontier(result.frontier, best if plans else None),
+            Facts({"Prices": result.price_note or ""}),
+        ],
+    }
+    search = (
+        f"Objective: {result.objective}. Of {counted(result.designs_estimated, 'design')}, "
+        f"{result.designs_simulated:,} simulated. Latencies are at p{result.percentile:g}."
+    )
+    highlights = _highlights(best, result) if best else []
+    return View(
+        headline, sections, result.warnings, "plain" if plans else "bad", search, highlights=highlights
+    )
+
+
+def _highlights(plan: Plan, result: Plans) -> list[Figure]:
+    source, fleet = provenance_of(result), deployments.fleet_text(plan.pools, plan.devices)
+    figures = [
+        Figure("Devices" if result.fits else "Closest plan", f"{plan.devices:,}", fleet),
+        Figure("Per hour", dollars(plan.usd_per_hour), number(plan.requests_per_s, "requests/s")),
+    ]
+    for name, option in ((deployments.TTFT, "ttft_ms"), (deployments.TPOT, "tpot_ms")):
+        slo = getattr(source.scenario, option) if source else None
+        if (value := getattr(plan, option)) is not None:
+            note = f"the SLO is {duration(slo)}" if slo else ""
+            figures.append(Figure(f"{name}, p{result.percentile:g}", duration(value), note))
+    return [*figures, Figure(deployments.PRICE, dollars(plan.usd_per_million_output_tokens))]
+
+
+def _title(plan: Plan) -> str:
+    return ", ".join(
+        filter(None, [deployments.fleet_text(plan.pools, plan.devices), plan.kind, hourly(plan.usd_per_hour)])
+    )
+
+
+def _plan(label: str, plan: Plan, objective: str) -> Table:
+    carbon = plan.gco2e_per_hour or plan.operational_gco2e_per_hour
+    metrics = (
+        (plan.ttft_ms, f"TTFT {duration(plan.ttft_ms)}"),
+        (plan.tpot_ms, f"TPOT {duration(plan.tpot_ms)}"),
+        (objective == "traffic", number(plan.requests_per_s, "requests/s")),
+        (plan.usd_per_million_output_tokens, token_price(plan.usd_per_million_output_tokens)),
+        (plan.power_kw, number(plan.power_kw, "kW")),
+        (carbon, number(carbon, "gCO2e/h")),
+    )
+    lines = [f"{label}: {_title(plan)}", plan.why]
+    if (saving := plan.saving_over_single_type or 0) > 0:
+        lines.append(f"Mixing devices saves {share(saving)} over the best single type.")
+    lines.append(", ".join(text for known, text in metrics if known))
+    for pool in plan.pools:
+        lines.append(f"{_replicas(pool)}: {deployments.replica_text(pool)}, batch {pool.max_num_seqs:,}")
+        lines += deployments.tier_texts(pool.placement)
+    return Table(
+        list(zip(filter(None, lines))), actions=[Action("Check in Simulate", plan.scenario, "simulate")]
+    )
+
+
+def _replicas(pool: PlannedPool) -> str:
+    noun = "replica" if pool.role == "both" else f"{pool.role} replica"
+    return f"{counted(pool.replicas, noun)} on {deployments.with_changes(pool.hardware, pool.technologies)}"
+
+
+def _power_budget(budget: PowerBudget) -> Facts:
+    latencies = {
+        "TTFT": (budget.ttft_ms, budget.capped_ttft_ms),
+        "TPOT": (budget.tpot_ms, budget.capped_tpot_ms),
+    }
+    slowdown = ", ".join(
+        f"{name} from {duration(free)} to {duration(capped)}"
+        for name, (free, capped) in latencies.items()
+        if free
+    )
+    texts = [
+        f"{number(budget.budget_kw, 'kW')} holds {counted(budget.replicas_at_tdp, 'replica')} at TDP, and "
+        f"{budget.replicas_with_capping:,} with capping, which peak at {number(budget.peak_kw, 'kW')}.",
+        f"Low priority is capped {share(budget.low_priority_capped_share)} of the time, "
+        f"and everything {share(budget.all_capped_share)}.",
+        f"The cap of {number(budget.cap_w, 'W')} takes {slowdown}." if slowdown else "",
+    ]
+    return Facts({"Power": texts})
+
+
+def _frontier(points: Sequence[FrontierPoint], best: Plan | None) -> list[ViewPart]:
+    if not points:
+        return []
+    rows = [
+        (
+            number(each.tok_s_per_user),
+            dollars(each.usd_per_million_output_tokens),
+            f"{each.concurrency:,}",
+            _replica_at(each),
+        )
+        for each in thinned(points, _MOST_FRONTIER_ROWS)
+    ]
+    header = ("tok/s per user", deployments.PRICE, "users", "replica")
+    table = Table([header, *rows], ">>><", "Speed against price, for one replica kept busy")
+    return [PageOnly(lambda: [_frontier_chart(points, best)]), table]
+
+
+def _replica_at(point: FrontierPoint) -> str:
+    return ", ".join([point.hardware, *deployments.sharding_parts(point), point.weight_dtype])
+
+
+def _ranking(plans: dict[str, Plan], objective: str) -> Chart:
+    field, title = _RANKED_BY[objective]
+    if objective == "carbon" and all(plan.gco2e_per_hour for plan in plans.values()):
+        field, title = "gco2e_per_hour", "Carbon (gCO2e/hour)"
+    values = [getattr(plan, field) for plan in plans.values()]
+    names = [
+        f"{label}: {' + '.join(dict.fromkeys(pool.hardware for pool in plan.pools))}"
+        for label, plan in plans.items()
+    ]
+    texts = [f"{value:,}" if isinstance(value, int) else number(value) for value in values]
+    bars = charts.bars(objective, values, texts=texts)
+    return Chart("Plans that meet the SLO", [bars], charts.bar_layout(title, names))
+
+
+def _frontier_chart(points: Sequence[FrontierPoint], best: Plan | None) -> Chart:
+    def coordinates(some: Sequence[FrontierPoint]) -> tuple[list[float], list[float]]:
+        return [each.tok_s_per_user for each in some], [each.usd_per_million_output_tokens for each in some]
+
+    speeds, prices = coordinates(points)
+    traces = [charts.guide("", speeds, prices, "solid")]
+    for place, hardware in enumerate(dict.fromkeys(point.hardware for point in points)):
+        own = [point for point in points if point.hardware == hardware]
+        traces.append(charts.markers(hardware, *coordinates(own), place, map(_hover, own)))
+    caption = "For one replica kept busy, by the estimate: no other is both faster and cheaper."
+    if best and best.tpot_ms and (price := best.usd_per_million_output_tokens):
+        traces.append(charts.highlight("best plan", 1e3 / best.tpot_ms, price, _title(best)))
+        speeds, prices = [*speeds, 1e3 / best.tpot_ms], [*prices, price]
+        caption += " The plan is drawn at its percentile, and also pays for the time that it stands idle."
+    axes = charts.log_axis(charts.USER_SPEED, speeds), charts.log_axis(charts.PRICE, prices)
+    return Chart(
+        "The frontier of speed against price", traces, charts.layout(*axes, 400, showlegend=True), caption
+    )
+
+
+def _hover(point: FrontierPoint) -> str:
+    return (
+        f"{_replica_at(point)}\n{counted(point.concurrency, 'user')} at "
+        f"{number(point.tok_s_per_user, 'tok/s per user')}\n"
+        f"{token_price(point.usd_per_million_output_tokens)}"
+    )

@@ -1,0 +1,217 @@
+"""The view of `simulate`. Its charts are summaries, so their size does not grow with the run."""
+
+import numpy as np
+
+from tokenroof.base.arrays import Values
+from tokenroof.report import charts
+from tokenroof.report.numbers import counted, duration, number, share
+from tokenroof.report.parts import Chart, Facts, Figure, PageOnly, Sparklines, Table, View, ViewPart
+from tokenroof.report.provenance import provenance_of
+from tokenroof.report.views import deployments
+from tokenroof.serving.request_times import Times
+from tokenroof.serving.result import OverTime, Simulation, times_of
+
+_PERCENTILES = np.concatenate([np.arange(99.0), np.linspace(99, 100, 11)])
+_MOST_INTERVALS, _FEWEST_IN_AN_INTERVAL = 50, 10
+_LONGEST_IN_MS = 5000
+
+
+def view(run: Simulation) -> View:
+    subject, requests = (
+        f"{run.model} on {deployments.fleet_text(run.pools, run.devices)}",
+        counted(run.requests, "request"),
+    )
+    if not run.fits:
+        nothing = f"None of the {requests} could be served."
+        return View(f"Does not fit: {subject}", {"Fleet": _fleet(run)}, run.warnings, "bad", nothing)
+
+    rate = f" at {number(run.offered_requests_per_s)} per second" if run.offered_requests_per_s else ""
+    lengths = deployments.lengths_text(
+        *(round(total / run.completed) for total in (run.input_tokens, run.output_tokens))
+    )
+    sections: dict[str, list[ViewPart]] = {
+        "Latency and throughput": [PageOnly(lambda: _distributions(run)), _latencies(run), _totals(run)],
+        "Fleet": _fleet(run),
+        "Over time": [PageOnly(lambda: [*_timelines(run), *_loads(run.over_time)], _sparklines(run))],
+        "Costs": [deployments.cost_facts(run)],
+    }
+    return View(
+        _headline(run, subject),
+        sections,
+        run.warnings,
+        "bad" if run.overloaded else "good" if run.conclusive else "caution",
+        f"{requests}{rate}, on average {lengths}",
+        highlights=_highlights(run),
+    )
+
+
+def _headline(run: Simulation, subject: str) -> str:
+    """The rate served counts the wait for the last request, so it can read as a failure to keep up."""
+    verdict = str(run.verdict).capitalize() + ", but the run is too short to judge" * (not run.conclusive)
+    rate = f"serves {number(run.requests_per_s, 'requests/s')}"
+    if run.offered_requests_per_s and not run.overloaded and run.completed == run.requests:
+        rate = f"at {number(run.offered_requests_per_s, 'requests/s')}"
+    return f"{verdict}: {subject} {rate}, with a p90 TTFT of {duration(run.ttft_ms.p90)}"
+
+
+def _highlights(run: Simulation) -> list[Figure]:
+    period = "in the steady state" if run.warmup_s else "until the last one ends"
+    figures = [
+        Figure(f"{name}, p90", duration(each.p90), f"p50 {duration(each.p50)}, p99 {duration(each.p99)}")
+        for name, each in ((deployments.TTFT, run.ttft_ms), (deployments.TPOT, run.tpot_ms))
+        if each.p90 is not None
+    ]
+    figures += [
+        Figure(
+            "Throughput",
+            number(run.output_tok_s, "tok/s"),
+            f"{number(run.requests_per_s, 'requests/s')}, {period}",
+        ),
+        Figure("Completed", f"{run.completed:,}", f"of {counted(run.requests, 'request')}"),
+        deployments.price_figure(run),
+    ]
+    if run.share_within_limits is not None:
+        goodput = number(run.goodput_requests_per_s, "requests/s")
+        figures.append(Figure("Within the SLO", f"{run.share_within_limits:.1%}", goodput))
+    return figures
+
+
+def _latencies(run: Simulation) -> Table:
+    metrics = {
+        "TTFT": run.ttft_ms,
+        "TPOT": run.tpot_ms,
+        "Token gaps": run.token_gap_ms,
+        "End to end": run.e2e_ms,
+    }
+    columns = ("mean", "p50", "p90", "p99")
+    rows = [
+        (name, *("-" if (value := getattr(each, key)) is None else duration(value) for key in columns))
+        for name, each in metrics.items()
+    ]
+    return Table([("Latency", *columns), *rows])
+
+
+def _totals(run: Simulation) -> Facts:
+    facts = {"Throughput": f"{number(run.output_tok_s, 'tok/s')}; {number(run.requests_per_s, 'requests/s')}"}
+    if (within := run.share_within_limits) is not None:
+        facts["Goodput"] = f"{number(run.goodput_requests_per_s, 'requests/s')}; {within:.1%} meet the SLO"
+    facts["Requests"] = (
+        f"{run.completed:,} completed, {run.rejected:,} rejected; {counted(run.preemptions, 'preemption')}; "
+        f"prefix hit rate {share(run.prefix_hit_rate)}"
+    )
+    start, end = (duration(each * 1e3) for each in (run.warmup_s, run.warmup_s + run.measured_s))
+    span = (
+        f"from {start} to {end}, without ramp-up and drain"
+        if run.warmup_s
+        else f"over the whole run of {end}"
+    )
+    facts["Measured"] = f"{counted(run.measured_requests, 'request')} {span}"
+    if run.conclusive and not run.overloaded:  # any other verdict is among the result's warnings
+        facts["Verdict"] = run.verdict_note
+    return Facts(facts)
+
+
+def _fleet(run: Simulation) -> list[ViewPart]:
+    rows, tiers = [("Pool", "replicas", "busy", "peak KV", "settings")], []
+    for pool in run.pools:
+        role, settings = "colocated" if pool.role == "both" else pool.role, deployments.replica_text(pool)
+        use = share(pool.busy_share), share(pool.peak_kv_use)
+        rows.append((role, f"{pool.replicas:,} on {pool.hardware}", *use, f"{pool.engine}, {settings}"))
+        tiers += [
+            f"{role}, " * (len(run.pools) > 1) + text for text in deployments.tier_texts(pool.placement)
+        ]
+    return [Table(rows, "<<>><"), Facts({"Tiers": tiers})]
+
+
+def _sparklines(run: Simulation) -> Sparklines:
+    series = {
+        "queue": (run.over_time.queued_requests, lambda peak: counted(peak, "request")),
+        "KV use": (run.over_time.kv_use, lambda peak: share(peak)),
+        "power": (run.over_time.power_w or [], lambda peak: number(peak, "W")),
+    }
+    return Sparklines(
+        f"0 to {duration(run.duration_s * 1e3)}", {name: each for name, each in series.items() if each[0]}
+    )
+
+
+def _slos(run: Simulation, times: Times) -> list[tuple[str, Values, float | None]]:
+    """The name, values and SLO of TTFT and of TPOT, if any request has one."""
+    source = provenance_of(run)
+    ttft, tpot = (source.scenario.ttft_ms, source.scenario.tpot_ms) if source else (None, None)
+    metrics = [("TTFT", times.ttft_ms, ttft), ("TPOT", times.tpot_ms, tpot)]
+    return [each for each in metrics if np.isfinite(each[1]).any()]
+
+
+def _distributions(run: Simulation) -> list[Chart]:
+    _, measured = times_of(run)
+    return [_distribution(*each) for each in (*_slos(run, measured), ("End to end", measured.e2e_ms, None))]
+
+
+def _timelines(run: Simulation) -> list[Chart]:
+    times, _ = times_of(run)
+    return [_timeline(times.arrived, *each) for each in _slos(run, times)]
+
+
+def _unit(milliseconds: Values) -> tuple[str, float]:
+    """With the milliseconds in it."""
+    return ("s", 1e3) if np.nanmax(milliseconds) > _LONGEST_IN_MS else ("ms", 1.0)
+
+
+def _distribution(name: str, milliseconds: Values, slo: float | None) -> Chart:
+    values = np.nanpercentile(milliseconds, _PERCENTILES)
+    hovers = [f"p{rank:g}: {duration(value)}" for rank, value in zip(_PERCENTILES, values, strict=True)]
+    unit, size = _unit(milliseconds)
+    traces = [charts.line(name, values / size, _PERCENTILES, hovers=hovers, showlegend=False)]
+    if slo:
+        traces.append(charts.guide(f"SLO, {duration(slo)}", [slo / size] * 2, [0, 100]))
+    layout = charts.layout(
+        charts.log_axis(f"{name} ({unit})", [*values / size, slo and slo / size]),
+        charts.axis("Requests as fast or faster (%)"),
+        300,
+    )
+    return Chart(f"{name}: distribution", traces, layout)
+
+
+def _timeline(arrived: Values, name: str, milliseconds: Values, slo: float | None) -> Chart:
+    """Over groups of equally many requests, so that a lull leaves no percentile to a handful."""
+    known = np.flatnonzero(np.isfinite(milliseconds))
+    in_order = known[np.argsort(arrived[known], kind="stable")]
+    groups = np.array_split(in_order, int(np.clip(known.size // _FEWEST_IN_AN_INTERVAL, 1, _MOST_INTERVALS)))
+    unit, size = _unit(milliseconds)
+    seconds = [arrived[group].mean() for group in groups]
+    traces = [
+        charts.markers(
+            f"p{rank}",
+            seconds,
+            (np.percentile(milliseconds[each], rank) / size for each in groups),
+            place,
+            size=5,
+            mode="lines+markers",
+        )
+        for place, rank in enumerate((50, 90))
+    ]
+    if slo:
+        traces.append(charts.guide(f"SLO, {duration(slo)}", [0, seconds[-1]], [slo / size] * 2))
+    layout = charts.layout(charts.axis("Arrival (s)"), charts.axis(f"{name} ({unit})"), 300)
+    caption = f"Each point is over about {counted(len(groups[0]), 'request')} that arrived in a row."
+    return Chart(f"{name} by arrival", traces, layout, caption)
+
+
+def _loads(series: OverTime) -> list[Chart]:
+    seconds = (np.arange(len(series.kv_use)) + 0.5) * series.interval_s
+
+    def chart(title: str, unit: str, *traces: charts.Json) -> Chart:
+        return Chart(title, traces, charts.layout(charts.axis("Time (s)"), charts.axis(unit), 300))
+
+    running = charts.line("running", seconds, series.running_requests)
+    queued = charts.line(
+        "queued", seconds, series.queued_requests, line={"color": charts.color(1), "dash": "dot"}
+    )
+    used = charts.line("KV in use", seconds, (100 * each for each in series.kv_use))
+    drawn = [
+        chart("Requests running and queued", "In the fleet (requests)", running, queued),
+        chart("KV cache in use", "Share of the capacity (%)", used),
+    ]
+    if series.power_w:
+        drawn.append(chart("Power", "All devices (W)", charts.line("power", seconds, series.power_w)))
+    return drawn

@@ -1,0 +1,167 @@
+"""The view of `sweep`. The best rows and the counts come from every row, however few are listed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from tokenroof.base.results import Result
+from tokenroof.cost.engines import engine_at
+from tokenroof.devices.prices import PRICE_BASES
+from tokenroof.report.bottlenecks import bottleneck_name
+from tokenroof.report.charts.sweeps import SweepCharts
+from tokenroof.report.numbers import counted, dollars, duration, number, share
+from tokenroof.report.parts import Facts, Figure, PageOnly, Table, View, ViewPart
+from tokenroof.report.provenance import provenance_of
+from tokenroof.scenario.parsers import is_override
+from tokenroof.scenario.scenario import ALIASES, Scenario
+from tokenroof.steady.point_columns import COLUMNS
+from tokenroof.steady.sweep import Sweep
+
+_MOST_ROWS, _MOST_TEXTS = 40, 20
+# A column or two of the user's own are probably the rows' names; more would crowd out the results.
+_MOST_OWN_COLUMNS = 2
+_RESULTS = {
+    "ttft_ms": "TTFT ms",
+    "tpot_ms": "TPOT ms",
+    "output_tok_s": "tok/s",
+    "usd_per_million_output_tokens": "$/1M out",
+}
+
+
+@dataclass(frozen=True)
+class SweepSummary(Result):
+    """What the command line reports of a sweep that went into a file."""
+
+    out: str
+    rows: int
+    rows_with_error: int
+    notes: list[str]
+
+
+def summary(sweep: Sweep, out: str) -> SweepSummary:
+    return SweepSummary(out, sweep.frame.height, sweep.frame["error"].count(), sweep.notes)
+
+
+def view(sweep: Sweep | SweepSummary) -> View:
+    if isinstance(sweep, SweepSummary):
+        written = (
+            f"Wrote {counted(sweep.rows, 'row')} to {sweep.out}; {sweep.rows_with_error:,} with an error."
+        )
+        return View(written, {}, sweep.notes)
+    frame, source = sweep.frame, provenance_of(sweep)
+    answered = frame["error"].null_count()
+    headline = f"{answered:,} of {counted(frame.height, 'point')} answered"
+    if source and source.scenario.model and "model" not in frame.columns:
+        headline += f" for {source.scenario.model}"
+    sections: dict[str, list[ViewPart]] = {}
+    figures = []
+    if answered:
+        rates = frame["output_tok_s"].drop_nulls().to_numpy()
+        headline += f": {' to '.join(dict.fromkeys(map(number, (rates.min(), rates.max()))))} output tok/s"
+        plots = SweepCharts.of(frame, lambda rows: _input_columns(rows)[0])
+        figures = _bests(frame, plots)
+        sections["Speed, throughput and price"] = [PageOnly(plots.drawn)]
+    varied, shared = _input_columns(frame.head(_MOST_ROWS))
+    sections["Rows"] = [_rows(frame, varied)]
+    notes = {
+        "Error": _by_text(frame, pl.concat_list("error")),
+        "Warning": _by_text(frame, pl.col("warnings")),
+    }
+    sections["Notes"] = [
+        PageOnly(lambda: _defaults(source.scenario) if source else []),
+        Facts(notes, tone="caution", most_in_terminal=5),
+    ]
+    return View(headline, sections, sweep.notes, subtitle=", ".join(shared), highlights=figures)
+
+
+def _rows(frame: pl.DataFrame, varied: list[str]) -> Table:
+    shown = frame.head(_MOST_ROWS)
+    rows = [
+        (str(place), *(_cell(row[name]) for name in varied), *_results(row))
+        for place, row in enumerate(shown.iter_rows(named=True), 1)
+    ]
+    align = "".join(">" if _is_numeric(shown[name].to_list()) else "<" for name in varied)
+    note = f"These are the first {shown.height} of {frame.height:,} rows. --out FILE.csv writes them all."
+    header = ("#", *varied, *_RESULTS.values(), "limited by")
+    return Table(
+        [header, *rows], f">{align}{'>' * len(_RESULTS)}<", note=note * (frame.height > shown.height)
+    )
+
+
+def _input_columns(frame: pl.DataFrame) -> tuple[list[str], list[str]]:
+    """Those that tell the rows apart, and NAME=VALUE for the options that they all share."""
+    inputs = frame.columns[: frame.columns.index("devices")]
+    options = [name for name in inputs if name in COLUMNS or name in ALIASES or is_override(name)]
+    varied = [name for name in inputs if len(_values(frame, name)) > 1]
+    if len(set(varied) - set(options)) > _MOST_OWN_COLUMNS:
+        varied = [name for name in varied if name in options]
+    shared = {name: _values(frame, name) - {_cell(None)} for name in options if name not in varied}
+    return varied, [f"{name}={value}" for name, values in shared.items() for value in values]
+
+
+def _values(frame: pl.DataFrame, name: str) -> set[str]:
+    """A row with an error has no defaults filled in, so its blanks say nothing."""
+    cells = zip(frame[name].to_list(), frame["error"], strict=True)
+    return {_cell(cell) for cell, error in cells if cell is not None or not error}
+
+
+def _is_numeric(cells: list[Any]) -> bool:
+    return all(cell is None or str(cell).replace(".", "", 1).isdigit() for cell in cells)
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else str(value)
+
+
+def _results(row: dict[str, Any]) -> list[str]:
+    if row["error"]:
+        return [*["-"] * len(_RESULTS), "error"]
+    cells = ("-" if name == "tpot_ms" and row[name] is None else number(row[name]) for name in _RESULTS)
+    return [*cells, bottleneck_name(row["bottleneck"])]
+
+
+def _by_text(frame: pl.DataFrame, texts: pl.Expr) -> list[str]:
+    """The commonest of the rows' texts, each after the rows that have it."""
+    pairs = frame.select(text=texts).with_row_index("row", 1).filter(pl.col("text").list.len() > 0)
+    groups = pairs.explode("text").drop_nulls().group_by("text").agg(pl.len(), pl.col("row").head(_MOST_ROWS))
+    notes = []
+    for text, count, rows in (
+        groups.sort("len", "row", "text", descending=[True, False, False]).head(_MOST_TEXTS).rows()
+    ):
+        listed = [row for row in rows if row <= _MOST_ROWS]
+        rest = counted(count - len(listed), "later row") * (count > len(listed))
+        where = " and ".join(filter(None, [f"#{_spans(listed)}" * bool(listed), rest]))
+        notes.append(f"{'every row' if count == frame.height else where}: {text}")
+    return notes
+
+
+def _spans(rows: list[int]) -> str:
+    """1, 2, 3 and 7 as "1-3, 7"."""
+    firsts = [row for row in rows if row - 1 not in rows]
+    lasts = [row for row in rows if row + 1 not in rows]
+    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))
+
+
+def _defaults(scenario: Scenario) -> list[str]:
+    engine, basis = engine_at(scenario.engine, scenario.engine_version), scenario.price_basis
+    price = f"{basis} ({PRICE_BASES[basis]})" if basis in PRICE_BASES else basis
+    return [
+        f"Where a row does not say: the engine is {engine.name} {engine.version or ''}".rstrip() + ".",
+        f"Likewise, prices are {'your own' if scenario.usd_per_device_hour else price}, at "
+        f"{share(scenario.utilization)} utilization.",
+    ]
+
+
+def _bests(frame: pl.DataFrame, plots: SweepCharts) -> list[Figure]:
+    wanted = (
+        ("Lowest TPOT", "tpot_ms", pl.Series.arg_min, duration),
+        ("Lowest TTFT", "ttft_ms", pl.Series.arg_min, duration),
+        ("Most throughput", "output_tok_s", pl.Series.arg_max, lambda rate: number(rate, "tok/s")),
+        ("Lowest $/1M output tokens", "usd_per_million_output_tokens", pl.Series.arg_min, dollars),
+    )
+    return [
+        Figure(label, shown(frame[name][at]), ", ".join(plots.settings(frame.row(at, named=True))))
+        for label, name, best, shown in wanted
+        if frame[name].count() and (at := best(frame[name])) is not None
+    ]
