@@ -48,7 +48,10 @@ def test_a_large_fleet_with_prefix_affinity_shares_out_its_prefixes():
 
     # With no hits, prefill alone takes 2 x 7e9 x 8000 x 1000 FLOP/s, which is 113 H100s at their peak.
     assert 16 < best.devices < 113 / 2
-    assert meets(replayed(best, seed=1), LIMITS)
+    # The cold cache builds a queue that takes half a minute to clear. The replay must wait for that.
+    replay = replayed(best, seed=1)
+    assert meets(replay, LIMITS)
+    assert replay.ttft_ms.p90 == pytest.approx(best.ttft_ms, rel=0.25)
 
 
 def test_the_most_traffic_leaves_out_devices_that_nothing_bounds():

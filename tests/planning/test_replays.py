@@ -34,3 +34,18 @@ def test_the_nearest_miss_is_no_further_than_what_a_looser_limit_finds():
 
     assert not missed.fits and missed.nearest_miss.binding_limit == "ttft_ms"
     assert missed.nearest_miss.ttft_ms <= met.plans[0].ttft_ms <= 85
+
+
+def test_a_limit_that_only_a_lightly_loaded_fleet_meets_has_a_plan():
+    best = planned(
+        **LIMITS | {"tp": 8, "ttft_ms": 43, "max_num_batched_tokens": 8192}, workload="chat", rate=16
+    ).plans[0]
+
+    assert replayed(best, seed=1).ttft_ms.p90 <= 43
+
+
+def test_a_tier_for_evicted_prefixes_is_no_room_for_running_requests():
+    traffic = {"input_tokens": 8000, "output_tokens": 20, "rate": 1}
+    (pool,) = planned(**LIMITS | traffic, with_="host-memory", spill_to="host").plans[0].pools
+
+    assert [each.tier for each in pool.placement] == ["hbm"]

@@ -61,7 +61,7 @@ def test_an_arrival_at_the_very_end_of_a_step_waits_for_the_next(sharding, step)
 def test_a_chunk_that_finds_no_room_evicts_nothing():
     (pool,) = pools_for("full", "ideal", "one device")
     policy = replace(pool.policy, token_budget=84)
-    pool = replace(pool, capacity=pool.table.contexts.cache_bytes[200], policy=policy, spill=None)
+    pool = replace(pool, capacity=pool.table.contexts.cache_bytes[200], policy=policy, offload=None)
     later = 10**12
     rows = [(0, 17, 1, 0, (7,)), (later, 39, 3, 0, ()), (later, 160, 1, 0, ()), (later, 17, 1, 0, (7,))]
     # The third step needs 41 + 160 tokens. Until then 32 are free, and 16 of those hold the first prompt.

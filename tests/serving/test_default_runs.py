@@ -132,3 +132,19 @@ def test_a_technology_names_the_tier_to_spill_to():
     by_technology, by_tier = (simulated(**options, spill_to=name) for name in ("host-memory", "host"))
 
     assert by_technology.prefix_hit_rate == by_tier.prefix_hit_rate > 0.8
+
+
+def test_a_default_run_waits_for_a_large_cache_that_fills_slowly():
+    options = {"input_tokens": 40, "prefix_tokens": 32, "prefixes": 40_000, "output_tokens": 2, "rate": 300}
+    # The cache holds 430,000 tokens: 13,400 of these prefixes, or a third of them.
+    result = simulated(**options, tp=1, kv_tokens=430_000)
+
+    assert result.prefix_hit_rate == approx(32 / 40 * 430_000 / 32 / 40_000, rel=0.06)
+    assert not simulated(**options, requests=10_000).conclusive
+
+
+def test_a_trace_that_was_cut_too_short_is_told_to_play_more(tmp_path):
+    path = write_trace(tmp_path, [(place / 100, 100, 500) for place in range(60)])
+
+    assert "Raise or drop --requests" in simulated(trace=path, requests=30).verdict_note
+    assert "longer trace" in simulated(trace=path).verdict_note

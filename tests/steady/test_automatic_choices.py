@@ -109,3 +109,23 @@ def test_a_technology_does_not_mark_up_a_price_that_the_user_gave(price, usd_per
 
     assert result.usd_per_hour == approx(usd_per_hour, rel=1e-3)
     assert any("include the technologies" in each for each in result.warnings)
+
+
+@pytest.mark.parametrize("mode", ["closed", "static", "offline"])
+def test_the_chosen_replica_holds_the_concurrency_in_every_mode(mode):
+    # 64 requests of 2,048 tokens take 43 GB of KV, and two H100s have about 4 GB beside the weights.
+    assert tokenroof.estimate("llama-3.3-70b", hardware="h100-sxm", concurrency=64, mode=mode).tp == 4
+
+
+def test_two_limits_that_bind_together_are_both_named():
+    result = tokenroof.estimate(**L, tp=1, concurrency=40, max_num_seqs=16, kv_tokens=26_000)
+
+    assert result.bottleneck in ("kv_capacity", "max_num_seqs")
+    assert [text for text in ("KV capacity", "max-num-seqs") if text not in " ".join(result.warnings)] == []
+
+
+def test_the_price_of_cached_tokens_alone_gives_no_verdict():
+    result = tokenroof.estimate(**L, tp=1, api_usd_per_million_cached_tokens=0.1)
+
+    assert result.break_even_utilization is None
+    assert ["no break-even" in each for each in result.warnings] == [True]

@@ -54,6 +54,8 @@ def pool_choices(
     if scenario.tp is None:
         for sharding in _by_size(deployment, may_pipeline=scenario.pp is None):
             warning = f"tp is not given: {sharding} is the smallest that fits."
+            if sharding.devices > deployment.device.domain:
+                warning = f"tp is not given: {sharding} fits. A deeper pipeline may fit on fewer devices."
             yield pool(memory=memory_budget(replace(deployment, sharding=sharding)), warnings=(warning,))
         return
     check_sharding(deployment.model, deployment.device, deployment.sharding)

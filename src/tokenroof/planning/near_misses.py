@@ -52,9 +52,13 @@ def at_its_best(order: Order) -> Trial:
     light = 1.0 if goal.closed else design.pools[0].capacity.rate * _LIGHT_LOAD
     most, load, runner = max(1, _most_replicas(goal, design)), goal.load, TrialRunner(goal, design)
     trial = runner.trial((min(most, math.ceil(load / light)) if load else most,), load or light)
-    while load and trial.counts[0] < most and not trial.rejected:
+    while load and trial.counts[0] < most and not (trial.rejected or trial.passed):
         larger = runner.trial((min(most, 2 * trial.counts[0]),), load)
-        if not trial.overloaded and _missed(goal, larger) * _NEGLIGIBLE > _missed(goal, trial):
+        # A small gain is still worth having if it brings the latencies within their limits.
+        gets_within = _missed(goal, larger) <= 1 and larger.slo_ratio < trial.slo_ratio
+        if not (trial.overloaded or gets_within) and _missed(goal, larger) * _NEGLIGIBLE > _missed(
+            goal, trial
+        ):
             break
         trial = larger
     return trial

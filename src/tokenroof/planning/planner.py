@@ -30,6 +30,8 @@ def plan(scenario: Scenario, library: Library, workers: Workers, progress: Advan
     goal, candidates, warnings = device_choices(goal_of(scenario, stored), scenario, library)
     search = Search(goal, candidates, workers, progress or (lambda done, total: None))
     search.run()
+    if not search.best():
+        search.try_the_quickest()
     ranked = search.best()
     if ranked:
         check_trace_fills(goal, ranked[0])

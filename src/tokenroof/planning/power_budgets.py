@@ -103,7 +103,7 @@ def power_warnings(goal: Goal, budget: PowerBudget, power_cap: float | None) -> 
 
 def _readings(runner: TrialRunner, trial: Trial) -> tuple[Values, Times, bool]:
     """A mean replica's kilowatts as a meter reads them during the arrivals, and whether it is overloaded."""
-    part = trial.counts if runner.goal.has_trace else runner.scaled_down(trial.counts)
+    part = trial.counts if runner.goal.has_trace else runner.scaled_down(trial.counts, trial.load)
     requests = runner.run_length(trial.counts, part, trial.load)
     run = runner.simulated(part, trial.load, part[0] / trial.counts[0], requests)
     times, pool = Times.of(run), trial.design.pools[0]

@@ -34,6 +34,7 @@ class Search:
     rough: list[Trial] = field(default_factory=list)  # the outcome of each design that was simulated
     confirmed: list[Trial] = field(default_factory=list)
     designs: int = 0  # that were estimated
+    _quickest: list[Trial] = field(default_factory=list)
     _taken: set[int] = field(default_factory=set)  # the rough trials that have gone on to be confirmed
 
     def run(self) -> None:
@@ -83,11 +84,15 @@ class Search:
                 by_config.setdefault(id(trial) if with_variants else str(config), trial)
         return list(by_config.values())
 
+    def try_the_quickest(self) -> None:
+        """After a search that found no plan. A lightly loaded fleet may still meet the SLO."""
+        self._quickest = list(self.workers(at_its_best, most_promising(self.goal, self._pools("both"))))
+        self._confirm(self._quickest, rivals=1)
+
     def nearest_miss(self) -> Trial | None:
         """Of a search that found no plan: the cheapest fleet that comes about as near as any can."""
         goal = self.goal
-        tried = [*self.confirmed, *(each for each in self.rough if not each.passed)]
-        tried += self.workers(at_its_best, most_promising(goal, self._pools("both")))
+        tried = [*self.confirmed, *(each for each in self.rough if not each.passed), *self._quickest]
         if (nearest := next(iter(by_distance(goal, tried)), None)) is None:
             return None
         if nearest.overloaded or nearest.rejected or nearest.slo_ratio <= 1:

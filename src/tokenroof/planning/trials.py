@@ -20,7 +20,7 @@ from tokenroof.serving.windows import Window, steady_window, whole_run
 
 # A larger fleet is judged by a scaled-down copy with the same load on each replica. Small fleets even out
 # bursts less well than large ones, so that errs on the safe side.
-_WHOLE_UP_TO, _PART = 16, 8
+_WHOLE_UP_TO, _LIGHT_UP_TO, _PART = 16, 128, 8
 _PART_MISMATCH = 1.05
 _LEAST_REQUESTS, _LIFETIMES, _TAIL_REQUESTS = 3000, 16, 150
 _ROUGH_DIVISOR, _FINE_FROM = 4, 12
@@ -87,7 +87,7 @@ class TrialRunner:
         goal = self.goal
         if goal.has_trace:
             return self._judged(counts, load, counts, len(goal.sample))
-        part = self.scaled_down(counts)
+        part = self.scaled_down(counts, load)
         requests = self.run_length(counts, part, load)
         if self.rough:
             return self._judged(counts, load, part, requests // _ROUGH_DIVISOR)
@@ -98,10 +98,12 @@ class TrialRunner:
             return self._judged(counts, load, part, max(requests, min(4 * requests, MOST_REQUESTS)))
         return trial
 
-    def scaled_down(self, counts: ReplicaCounts) -> ReplicaCounts:
+    def scaled_down(self, counts: ReplicaCounts, load: float) -> ReplicaCounts:
         """The fewest replicas, from a handful up, that keep the pools in proportion."""
         total = sum(counts)
-        if total <= _WHOLE_UP_TO:
+        # Under a light load the whole fleet needs no longer a run, and a part of it would queue more.
+        is_light = total <= _LIGHT_UP_TO and self.run_length(counts, counts, load) <= _LEAST_REQUESTS
+        if total <= _WHOLE_UP_TO or is_light:
             return counts
         affordable = MOST_REQUESTS / 2 / _LIFETIMES / max(pool.capacity.batch for pool in self.design.pools)
         return scaled_down(counts, min(_PART, int(affordable)), _PART_MISMATCH)[0]

@@ -11,7 +11,7 @@ from tokenroof.deploy.slo import Slo
 from tokenroof.deploy.workload import Workload
 from tokenroof.serving.request_times import Times, served_by_pool
 from tokenroof.serving.run import Run
-from tokenroof.serving.windows import cache_warmup_share, steady_window
+from tokenroof.serving.windows import cache_warmup_share, hits_still_rise, steady_window
 
 # A wait of a few prompts' prefill is part of serving, and no backlog.
 _ORDINARY_PREFILLS = 5
@@ -60,13 +60,15 @@ def verdict_of(run: Run, times: Times, workload: Workload, slo: Slo) -> Verdict:
     peak = max(filter(None, peaks), default=None)
     certain = peak is not None or any(each.growing and not each.near_capacity for each in ends)
     growing = any(each.growing for each in ends)
+    warmup = cache_warmup_share(run, times)
+    cold_backlog = warmup >= 0.5 if growing else warmup > 0 and _queue_still_shrinks(times)
     return Verdict(
         growing=growing,
         peak=peak,
         backlog_share=max(each.backlog_share for each in ends),
         near_capacity=not certain and any(each.near_capacity for each in ends),
         still_filling=not certain and _is_still_filling(run, times),
-        cache_warming=growing and not recorded and cache_warmup_share(run, times) >= 0.5,
+        cache_warming=not recorded and (cold_backlog or hits_still_rise(run, times)),
     )
 
 
@@ -110,6 +112,13 @@ def _peak(times: Times, ttft_limit_s: float) -> Peak | None:
     queued = np.sum((times.arrived <= arrivals[worst]) & (times.started > arrivals[worst]))
     beyond_chance = queued > _BEYOND_CHANCE * math.sqrt(arrived)
     return Peak(float(waits[worst]), float(arrivals[worst])) if beyond_chance else None
+
+
+def _queue_still_shrinks(times: Times) -> bool:
+    """A queue that built up while the cache was cold can take longer to clear than the run lasts."""
+    served = times.take(times.served)
+    _, second, third, last = (each.mean() for each in np.array_split(served.started - served.arrived, 4))
+    return bool((third + last) / 2 > _ordinary_wait(served) and max(second, third) > _GROWTH * last)
 
 
 def _ordinary_wait(times: Times) -> float:

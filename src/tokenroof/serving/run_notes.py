@@ -45,8 +45,10 @@ def _too_short(run: Run, times: Times, verdict: Verdict, workload: Workload) -> 
     elif verdict.still_filling:
         span, life = float(np.ptp(times.arrived)), float(np.nanmean(times.running_s))
         cause = f"arrivals last {_seconds(span)} and a request takes {_seconds(life)}"
-    if workload.trace is not None:
-        fix = "Use a longer trace, or give --rate and the mean lengths in place of it."
+    if workload.trace is not None and workload.count == len(run.requests):
+        fix = "Raise or drop --requests to play more of the trace."
+    elif workload.trace is not None:
+        fix = "Use a longer trace or a wider window of it, or give --rate and the mean lengths instead."
     elif workload.count:
         fix = "Drop --requests to run until the fleet is steady."
     else:

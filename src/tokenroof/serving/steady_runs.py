@@ -56,7 +56,7 @@ def steady_run(
         finished = _run(fleet, replace(workload, count=count), router, progress, part, share)
         times = Times.of(finished)
         window, verdict = steady_window(finished, times), verdict_of(finished, times, workload, slo)
-        retries += window is not None
+        retries += window is not None and not verdict.cache_warming
         settled = window is not None and (verdict.conclusive or retries > _RETRIES_NEAR_CAPACITY)
         if settled or count == most or not times.served.any():
             return finished, window

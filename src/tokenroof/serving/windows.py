@@ -14,6 +14,7 @@ _CACHE_BINS = 8  # fewer, since few requests may miss
 # The ramp-up is over when the fleet first holds this share of the requests that it holds in the second
 # half of the run. An exponential approach that gets there in the first half leaves a bias below 2%.
 _RISEN = 0.97
+_BEYOND_CHANCE = 2.0  # standard errors
 _CLEARED = 1.5  # times the later waits: a queue that built up while the cache was cold is then gone
 _LEAST_LIFETIMES = 4  # in a window, so that it averages over waves of requests of equal length
 
@@ -71,9 +72,22 @@ def steady_window(run: Run, times: Times) -> Window | None:
 
 def cache_warmup_share(run: Run, times: Times) -> float:
     """The share of the requests that come before the prefix cache misses as seldom as it does later."""
-    hits = np.frombuffer(run.journal.hit_tokens, dtype=np.int64)[times.served]
-    if len(hits) < _CACHE_BINS or not hits.any():
+    if not (hits := _hit_shares(run, times)).any():
         return 0.0
-    shares = 1 - hits / run.requests.input_tokens[times.served]
-    missed = np.array([each.mean() for each in np.array_split(shares, _CACHE_BINS)])
+    missed = np.array([np.mean(1 - each) for each in np.array_split(hits, _CACHE_BINS)])
     return int(np.argmax(missed * _RISEN <= missed[_CACHE_BINS // 2 :].mean())) / _CACHE_BINS
+
+
+def hits_still_rise(run: Run, times: Times) -> bool:
+    """A large cache fills so slowly that its misses look steady, while its few hits keep growing."""
+    if not (hits := _hit_shares(run, times)).any():
+        return False
+    *_, earlier, last = np.array_split(hits, 4)
+    chance = _BEYOND_CHANCE * np.sqrt((earlier.var() + last.var()) / len(last))
+    return bool(last.mean() * _RISEN > earlier.mean() + chance)
+
+
+def _hit_shares(run: Run, times: Times) -> Values:
+    """Of each served request's prompt. Too few requests count as having no hits."""
+    hits = np.frombuffer(run.journal.hit_tokens, dtype=np.int64)[times.served]
+    return hits / run.requests.input_tokens[times.served] * (len(hits) >= _CACHE_BINS)

@@ -57,9 +57,11 @@ def _batch_limits(
     endless = np.isinf(demand)  # whose batch is the most that the KV capacity and the engine's limit allow
     engine_limit = deployment.sampled_sequences * deployment.sharding.ranks
     full = run.kv_limited | (endless & (run.running < engine_limit))
-    yield "kv_capacity", short & full, {"kv_tokens": _ENDLESS_KV_TOKENS}
+    # Both limits are raised, or one that is close behind would hide the gain.
+    unlimited = {"kv_tokens": _ENDLESS_KV_TOKENS, "max_sequences": None}
+    yield "kv_capacity", short & full, unlimited
     has_limit = endless | (deployment.max_sequences is not None)
-    yield "max_num_seqs", short & ~full & has_limit, {"max_sequences": None}
+    yield "max_num_seqs", short & ~full & has_limit, unlimited
     is_stated = deployment.token_budget != deployment.engine.default_limits(deployment.device).tokens
     splits_prompts = lengths.input_tokens - lengths.cached_tokens > deployment.token_budget
     binds = (short & ~run.kv_limited & ~endless) | (splits_prompts & is_stated)

@@ -172,8 +172,7 @@ def _by_preference(
 ) -> Iterator[tuple[Pool, Values]]:
     """Each pool with the rows that take it. The last takes the rest."""
     if scenario.tp is None:
-        wanted = np.nan_to_num(points.concurrency, nan=1.0) if scenario.mode != "offline" else 1.0
-        yield from smallest_for(choices, context, wanted, context)
+        yield from smallest_for(choices, context, np.nan_to_num(points.concurrency, nan=1.0), context)
         return
     for pool in choices:
         yield pool, pool.memory.sequences_per_rank(context) >= 1
@@ -222,7 +221,7 @@ def _row_warnings(
             waits & run.kv_limited
         ),
         "Concurrency is beyond what max-num-seqs or max-num-batched-tokens admits, so requests queue.": (
-            waits & ~run.kv_limited
+            waits & (~run.kv_limited | (run.running >= (deployment.max_sequences or np.inf) * ranks))
         ),
         "The KV capacity holds these requests only while they are at different points of their output; "
         "preemption is likely, and is not counted.": (

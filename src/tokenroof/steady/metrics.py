@@ -139,6 +139,8 @@ def cost_metrics(
 
 def _api_usd_per_request(api: ApiPrices, lengths: Lengths) -> Values:
     """NaN where tokens are cached and their price is not given, since it is often a tenth of the others'."""
+    if api.input is None and api.output is None:
+        return np.nan
     cached_price = api.cached
     cached = lengths.cached_tokens * (np.nan if cached_price is None else cached_price)
     return 1e-6 * (
@@ -152,6 +154,8 @@ def api_warnings(api: ApiPrices | None, lengths: Lengths, figures: dict[str, Val
     """Each with the rows that it holds for."""
     if not api:
         return {}
+    if api.input is None and api.output is None:
+        return {"There is no break-even with the API without its prices for input and output tokens.": True}
     unpriced = (lengths.cached_tokens > 0) & (api.cached is None)
     never = np.isnan(figures["break_even_utilization"]) & ~np.isnan(figures["usd_per_request"]) & ~unpriced
     warnings = {
