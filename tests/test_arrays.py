@@ -1,14 +1,14 @@
 import math
 
-from tokenroof.base.arrays import record_lows, thinned
+from tokenroof.base.arrays import downsampled, pareto_indices
 
 
 def test_a_tie_or_an_unknown_sets_no_record():
-    assert record_lows([math.nan, 5, 7, 5, 3, math.nan, 3, -1]) == [1, 4, 7]
-    assert record_lows([]) == []
+    assert pareto_indices([math.nan, 5, 7, 5, 3, math.nan, 3, -1]) == [1, 4, 7]
+    assert pareto_indices([]) == []
 
 
 def test_thinning_keeps_both_ends_and_repeats_nothing():
-    assert thinned("abcdefg", 3) == ["a", "d", "g"]
-    assert thinned("ab", 5) == ["a", "b"]
-    assert thinned("", 5) == []
+    assert downsampled("abcdefg", 3) == ["a", "d", "g"]
+    assert downsampled("ab", 5) == ["a", "b"]
+    assert downsampled("", 5) == []

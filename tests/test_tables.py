@@ -130,7 +130,7 @@ def test_json_lines_keep_their_types_and_lines(read):
         ('{"model": "a"}\n{"model": \n', "line 2"),
         ('{"model": "a"}\n3\n', "line 2"),
         ('{"model": "a"}\n{"tpot_ms": NaN}\n', "line 2"),
-        ('[{"model": "a"}]', "one whole object a line"),
+        ('[{"model": "a"}]', "one whole object per line"),
         ("{}\n", "no known column|one type"),
     ],
 )

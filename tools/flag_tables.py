@@ -5,54 +5,79 @@ from collections import Counter, defaultdict
 from tokenroof.api.commands import COMMANDS
 from tokenroof.api.flags import JSON, option_flag
 from tokenroof.scenario.options.traffic import FILE_ONLY
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 from tokenroof.scenario.scenario import Scenario
 
 
 def flag_tables():
-    """One table for each group of flags, under a line that names the commands that take the group."""
-    groups = defaultdict(lambda: defaultdict(dict))  # each command's flag, by group and flag name
+    """Returns a table for each group of flags, and then one for each command that has flags of its own."""
+    variants = defaultdict(dict)  # by flag name, then by command
     for command in COMMANDS.values():
         for flag in command.flags:
             if flag is not command.argument:
-                groups[flag.group][flag.name][command.name] = flag
-    titles = sorted(groups, key=lambda title: title == JSON.group)
-    keys = (f"- `{name}`: {option_flag(name).help}\n" for name in FILE_ONLY)
-    file_only = (
-        f"These have no flags. Give them to `simulate` in a scenario file or from Python.\n\n{''.join(keys)}"
-    )
-    return "\n".join((*(_table(title, groups[title]) for title in titles), file_only))
+                variants[flag.name][command.name] = flag
+    groups, specific = defaultdict(dict), {name: [] for name in COMMANDS}
+    for name, by_command in variants.items():
+        usual = _usual(name, by_command)
+        if usual:
+            groups[usual.group][usual] = tuple(by_command)
+        for command, flag in by_command.items():
+            if flag != usual:
+                specific[command].append(flag)
+    sections = [_group(title, groups[title]) for title in sorted(groups, key=JSON.group.__eq__)]
+    sections += [_specific(command, flags) for command, flags in specific.items() if flags]
+    keys = "".join(f"- `{name}`: {option_flag(name).help}\n" for name in FILE_ONLY)
+    intro = "Give these to `simulate` in a scenario file or from Python."
+    return "\n".join((*sections, f"### Options without a flag\n\n{intro}\n\n{keys}"))
 
 
-def _table(title, flags):
-    [(usual, _)] = Counter(map(tuple, flags.values())).most_common(1)
-    rows = "".join(_row(name, by_command, usual) for name, by_command in flags.items())
-    header = "| flag | aliases | default | meaning |\n|---|---|---|---|\n"
-    return f"### {title} flags\n\nTaken by {_listed(usual)}.\n\n{header}{rows}"
+def _usual(name, by_command):
+    """Returns the meaning that commands share, or None if each has its own."""
+    if name in Scenario.model_fields:
+        return option_flag(name)
+    [(flag, commands)] = Counter(by_command.values()).most_common(1)
+    return flag if commands > 1 else None
 
 
-def _row(name, by_command, usual):
-    """The row also says where its commands differ from the group's, and where its meaning differs."""
-    flag = option_flag(name) if name in Scenario.model_fields else next(iter(by_command.values()))
+def _group(title, commands_by_flag):
+    [(usual, _)] = Counter(commands_by_flag.values()).most_common(1)
+    rows = [_row(flag, _exceptions(commands, usual)) for flag, commands in commands_by_flag.items()]
+    return _table(f"{title} flags", f"These flags are for {_described(usual)}.", rows)
+
+
+def _specific(command, flags):
+    intro = f"These flags exist only in `{command}`, or have a different meaning or default there."
+    return _table(f"Flags specific to {command}", intro, map(_row, flags))
+
+
+def _table(title, intro, rows):
+    return f"### {title}\n\n{intro}\n\n| flag | meaning | default |\n|---|---|---|\n{''.join(rows)}"
+
+
+def _row(flag, note=""):
     meaning, _, default = flag.help.partition(" Default: ")
-    other_meanings = defaultdict(list)
-    for command, variant in by_command.items():
-        if variant.help != flag.help:
-            other_meanings[variant.help].append(command)
-    notes = [f"In {_listed(commands)}: {text}" for text, commands in other_meanings.items()]
-    added = [command for command in by_command if command not in usual]
-    missing = [command for command in usual if command not in by_command]
-    if len(by_command) < len(added) + len(missing):
-        notes.append(f"Only for {_listed(by_command)}.")
-    else:
-        notes += [
-            f"{words} {_listed(names)}."
-            for words, names in (("Also for", added), ("Not for", missing))
-            if names
-        ]
-    aliases = _listed(map(spelt, flag.aliases))
-    return f"| `{flag.usage}` | {aliases} | {default.removesuffix('.')} | {' '.join((meaning, *notes))} |\n"
+    names = [flag.usage.partition(", ")[0], *flag.negation, *map(flag_name, flag.aliases)]
+    shown = "<br>".join(f"`{name}`" for name in names)
+    return f"| {shown} | {meaning}{note} | {default.removesuffix('.')} |\n"
+
+
+def _exceptions(commands, usual):
+    """Returns a note on how the commands that take a flag differ from those of its group."""
+    added = [command for command in commands if command not in usual]
+    missing = [command for command in usual if command not in commands]
+    if len(commands) < len(added) + len(missing):
+        return f" *Only for {_listed(commands)}.*"
+    notes = (("Also for", added), ("Not for", missing))
+    return "".join(f" *{words} {_listed(names)}.*" for words, names in notes if names)
+
+
+def _described(commands):
+    others = [name for name in COMMANDS if name not in commands]
+    if len(others) >= len(commands):
+        return _listed(commands)
+    return f"every command except {_listed(others)}" if others else "every command"
 
 
 def _listed(names):
-    return ", ".join(f"`{name}`" for name in names)
+    *first, last = (f"`{name}`" for name in names)
+    return f"{', '.join(first)} and {last}" if first else last

@@ -23,7 +23,7 @@ from rich.progress import track
 
 from tokenroof.calibration.calibration import fit_machine
 from tokenroof.calibration.measurements import METRICS
-from tokenroof.calibration.refit import folds, read_corpus, residuals
+from tokenroof.calibration.refit import folds, read_dataset, residuals
 from tokenroof.calibration.scores import compared
 from tokenroof.cost.constants import FITTED_PATH, Fitted, constant_specs
 
@@ -31,7 +31,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "accuracy.md"
 SCHEMES = {"setup": "set-up left out", "model": "model left out", "hardware": "device left out"}
 CALIBRATION_POINTS = 5
 
-corpus_at = cache(read_corpus)
+corpus_at = cache(read_dataset)
 
 
 def fit_without(folder, guess, fold):
@@ -39,10 +39,10 @@ def fit_without(folder, guess, fold):
 
 
 def main(folder):
-    corpus = corpus_at(folder)
-    data, everything = corpus.data, np.ones_like(corpus.serving)
-    constants = corpus.fit(everything)
-    all_folds = folds(corpus)
+    dataset = corpus_at(folder)
+    data, everything = dataset.data, np.ones_like(dataset.serving)
+    constants = dataset.fit(everything)
+    all_folds = folds(dataset)
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         fits = pool.map(partial(fit_without, folder, constants), all_folds)
         fits = list(track(fits, "Cross-validating", len(all_folds)))
@@ -57,7 +57,7 @@ def main(folder):
         scores[title] = compared(data, pooled)
     misses = {
         name: residuals(
-            corpus,
+            dataset,
             [
                 (fold, compared(data, each)[name].log_ratio)
                 for fold, each in zip(all_folds, held_out, strict=True)
@@ -72,14 +72,14 @@ def main(folder):
 
     write(
         FITTED_PATH,
-        json.dumps(asdict(Fitted(constants, corpus.measured(everything), bands)), indent=1) + "\n",
+        json.dumps(asdict(Fitted(constants, dataset.measured(everything), bands)), indent=1) + "\n",
     )
     tables = {
-        "errors": errors_table(corpus, scores),
-        "groups": groups_table(corpus, scores),
+        "errors": errors_table(dataset, scores),
+        "groups": groups_table(dataset, scores),
         "coverage": coverage_table(all_folds, misses),
         "bands": bands_table(bands),
-        "calibration": calibration_table(corpus, all_folds, fits),
+        "calibration": calibration_table(dataset, all_folds, fits),
         "constants": constants_table(constants),
     }
     rewrite_tables(PAGE, tables)
@@ -89,14 +89,14 @@ def percent(share):
     return f"{share:.1%}"
 
 
-def errors_table(corpus, scores):
-    inferencex = (corpus.data.labels["source"] == "inferencex").to_numpy()
+def errors_table(dataset, scores):
+    inferencex = (dataset.data.labels["source"] == "inferencex").to_numpy()
     rows = [("figure", "test", "rows", "answered", "median", "mean", "p90", "bias")]
     for title, name, among, tests in (
-        ("TPOT and throughput", "speed", corpus.serving, scores),
+        ("TPOT and throughput", "speed", dataset.serving, scores),
         ("TTFT (InferenceX)", "ttft", inferencex, scores),
-        ("power", "power", ~corpus.serving, ["fitted"]),
-        ("energy a token", "energy", ~corpus.serving, ["fitted"]),
+        ("power", "power", ~dataset.serving, ["fitted"]),
+        ("energy a token", "energy", ~dataset.serving, ["fitted"]),
     ):
         for test in tests:
             errors = scores[test][name].errors(among)
@@ -105,12 +105,12 @@ def errors_table(corpus, scores):
     return rows
 
 
-def groups_table(corpus, scores):
+def groups_table(dataset, scores):
     rows = [("model or device", "rows", "fitted", "left out", "bias when left out")]
-    columns = {"model": corpus.names["model"], "hardware": corpus.data.labels["hardware"].to_numpy()}
+    columns = {"model": dataset.names["model"], "hardware": dataset.data.labels["hardware"].to_numpy()}
     for scheme, column in columns.items():
-        for name in sorted(set(column[corpus.serving])):
-            among = corpus.serving & (column == name)
+        for name in sorted(set(column[dataset.serving])):
+            among = dataset.serving & (column == name)
             fitted, left_out = (scores[test]["speed"].errors(among) for test in ("fitted", SCHEMES[scheme]))
             rows.append(
                 (name, fitted.rows, percent(fitted.median), percent(left_out.median), f"{left_out.bias:+.0%}")
@@ -132,10 +132,10 @@ def bands_table(bands):
     return [("figure", *bands["speed"]), *((name, *band.values()) for name, band in bands.items())]
 
 
-def calibration_table(corpus, all_folds, fits):
+def calibration_table(dataset, all_folds, fits):
     """For each device and engine: constants fitted without the device, corrected on a few of its rows."""
-    data, rows, pooled = corpus.data, [("device", "engine", "other rows", "before", "after")], ([], [])
-    engines, scored = data.labels["engine"].to_numpy(), corpus.serving & (data.speed_metric() != "")
+    data, rows, pooled = dataset.data, [("device", "engine", "other rows", "before", "after")], ([], [])
+    engines, scored = data.labels["engine"].to_numpy(), dataset.serving & (data.speed_metric() != "")
     for fold, constants in zip(all_folds, fits, strict=True):
         for engine in sorted(set(engines[fold.held_out & scored])) if fold.scheme == "hardware" else ():
             pair = fold.held_out & scored & (engines == engine)

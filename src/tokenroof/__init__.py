@@ -4,60 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tokenroof.api.codesign import whatif
-    from tokenroof.api.measurements import calibrate, validate
-    from tokenroof.api.steady_state import estimate, fit, hardware, models, sweep
-    from tokenroof.api.strategies import reason
-    from tokenroof.api.traffic import plan, simulate
-    from tokenroof.base.errors import InputError
-    from tokenroof.calibration.calibration import Calibration
-    from tokenroof.calibration.validation import Validation
-    from tokenroof.codesign.result import WhatIf
-    from tokenroof.deploy.device_facts import DeviceCatalog, DeviceFacts
-    from tokenroof.deploy.model_facts import ModelCatalog, ModelFacts
-    from tokenroof.planning.result import Plans
-    from tokenroof.reasoning.result import Reasoning
-    from tokenroof.serving.result import Simulation
-    from tokenroof.steady.estimate import Estimate
-    from tokenroof.steady.fit import Fit
-    from tokenroof.steady.sweep import Sweep
-    from tokenroof.web import ui
+    from tokenroof.api.codesign import whatif as whatif
+    from tokenroof.api.measurements import calibrate as calibrate
+    from tokenroof.api.measurements import validate as validate
+    from tokenroof.api.steady_state import estimate as estimate
+    from tokenroof.api.steady_state import fit as fit
+    from tokenroof.api.steady_state import hardware as hardware
+    from tokenroof.api.steady_state import models as models
+    from tokenroof.api.steady_state import sweep as sweep
+    from tokenroof.api.strategies import reason as reason
+    from tokenroof.api.traffic import plan as plan
+    from tokenroof.api.traffic import simulate as simulate
+    from tokenroof.base.errors import InputError as InputError
+    from tokenroof.calibration.calibration import Calibration as Calibration
+    from tokenroof.calibration.validation import Validation as Validation
+    from tokenroof.codesign.result import WhatIf as WhatIf
+    from tokenroof.deploy.device_facts import DeviceCatalog as DeviceCatalog
+    from tokenroof.deploy.device_facts import DeviceFacts as DeviceFacts
+    from tokenroof.deploy.model_facts import ModelCatalog as ModelCatalog
+    from tokenroof.deploy.model_facts import ModelFacts as ModelFacts
+    from tokenroof.planning.result import Plans as Plans
+    from tokenroof.reasoning.result import Reasoning as Reasoning
+    from tokenroof.serving.result import Simulation as Simulation
+    from tokenroof.steady.estimate import Estimate as Estimate
+    from tokenroof.steady.fit import Fit as Fit
+    from tokenroof.steady.sweep import Sweep as Sweep
+    from tokenroof.web import ui as ui
 
     __version__: str
 
-__all__ = [
-    "Calibration",
-    "DeviceCatalog",
-    "DeviceFacts",
-    "Estimate",
-    "Fit",
-    "InputError",
-    "ModelCatalog",
-    "ModelFacts",
-    "Plans",
-    "Reasoning",
-    "Simulation",
-    "Sweep",
-    "Validation",
-    "WhatIf",
-    "__version__",
-    "calibrate",
-    "estimate",
-    "fit",
-    "hardware",
-    "models",
-    "plan",
-    "reason",
-    "simulate",
-    "sweep",
-    "ui",
-    "validate",
-    "whatif",
-]
-
-# Names load on first use. `Sweep` needs polars, and the command line sets numpy up before importing it.
-# The functions are found through the table of commands.
-_HOMES = {
+# Names are imported on first use, because `Sweep` needs polars, and because the command line must configure
+# numpy before it is imported. The functions are found in the table of commands.
+_CLASS_MODULES = {
     "Calibration": "calibration.calibration",
     "DeviceCatalog": "deploy.device_facts",
     "DeviceFacts": "deploy.device_facts",
@@ -74,16 +52,18 @@ _HOMES = {
     "Validation": "calibration.validation",
 }
 
-if not TYPE_CHECKING:  # or a type checker would accept any misspelled name
+if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any misspelled name
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name == "__all__":
+            return __dir__()
         if name == "__version__":
             return import_module("importlib.metadata").version(__name__)
-        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+        if name not in __dir__():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_CLASS_MODULES.get(name, 'api')}"), name)
         return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(["__version__", *_CLASS_MODULES, *import_module("tokenroof.api.commands").COMMANDS])

@@ -1,4 +1,4 @@
-"""Checkpoints of TINY, with the tensor names and shapes that transformers and the quantisers write."""
+"""Checkpoints of TINY, with the tensor names and shapes that transformers and the quantizers write."""
 
 import json
 import math

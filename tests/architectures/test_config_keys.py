@@ -80,7 +80,7 @@ def test_a_misspelt_key_gives_a_warning(key):
     assert warning.startswith(f"{key} is ignored")
 
 
-def test_a_quantisation_key_that_chooses_modules_is_named():
+def test_a_quantization_key_that_chooses_modules_is_named():
     section = {"quant_method": "gptq", "damp_percent": 0.1, "modules_in_block_to_quantize": [["mlp.up_proj"]]}
     (warning,) = tiny(quantization_config=section).warnings
     assert "ignores modules_in_block_to_quantize of" in warning

@@ -20,7 +20,7 @@ def of_kind(model, kind):
 
 
 def local_attention(model):
-    return [block for block in of_kind(model, Attention) if not block.reach.grows]
+    return [block for block in of_kind(model, Attention) if not block.pattern.grows]
 
 
 @pytest.mark.parametrize("case", COUNTS, ids=lambda case: case["config"]["model_type"])
@@ -87,7 +87,7 @@ def test_like_layers_are_equal():
 
 
 def test_a_diffusion_model_is_counted_but_not_run():
-    assert load_model("llada-8b").diffuses
+    assert load_model("llada-8b").is_diffusion
 
 
 def test_an_unknown_family_is_estimated_with_a_warning():

@@ -14,7 +14,7 @@ from tokenroof import api
 from tokenroof.architectures.loader import load_model
 from tokenroof.base.errors import InputError
 
-SIDECAR = json.dumps({"quantization": {"quant_algo": "FP8"}}).encode()
+QUANT_CONFIG = json.dumps({"quantization": {"quant_algo": "FP8"}}).encode()
 PAGE = 50
 WEIGHTS_MB = 2000
 
@@ -87,7 +87,7 @@ def hub(monkeypatch, tmp_path, capfd):
     server.models = {
         "lab/plain": files(llama()),
         "lab/sharded": files(llama(), 3),
-        "lab/small": {"config.json": json.dumps(TINY).encode(), "hf_quant_config.json": SIDECAR},
+        "lab/small": {"config.json": json.dumps(TINY).encode(), "hf_quant_config.json": QUANT_CONFIG},
         "lab/empty": {},
     }
     server.faults, server.asked, server.absent, server.ranges, server.weights_mb = {}, [], 404, True, 0

@@ -37,7 +37,7 @@ def test_nested_fields_are_dotted_or_tables():
 def test_a_pattern_continues_in_its_period():
     config = {**TINY, "model_type": "mistral", "layer_types": ["sliding_attention", "full_attention"] * 2}
     model = read_model(config, "tiny", {"layers": 7})
-    local = [not block.reach.grows for block in model.blocks() if isinstance(block, Attention)]
+    local = [not block.pattern.grows for block in model.blocks() if isinstance(block, Attention)]
     assert local == [True, False, True, False, True, False, True]
 
 

@@ -65,7 +65,7 @@ def compressed(*groups, **fields):
         ),
     ],
 )
-def test_quantised_weights_carry_their_scales(section, element_bytes, channel_bytes, arithmetic):
+def test_quantized_weights_carry_their_scales(section, element_bytes, channel_bytes, arithmetic):
     model = tiny(quantization_config=section)
     linear = LINEAR_PARAMETERS * element_bytes + LINEAR_CHANNELS * channel_bytes
     assert weight_bytes(model) == pytest.approx(linear + 2 * OTHER_PARAMETERS)
@@ -73,7 +73,7 @@ def test_quantised_weights_carry_their_scales(section, element_bytes, channel_by
     assert not model.warnings
 
 
-def test_mlx_quantises_the_embedding_and_head_too():
+def test_mlx_quantizes_the_embedding_and_head_too():
     model = tiny(quantization={"bits": 4, "group_size": 64})
     assert weight_bytes(model) == (LINEAR_PARAMETERS + 2 * 1000 * 256) * 36 / 64 + 2 * 9 * 256
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import tokenroof
 from tokenroof.calibration.calibration import fit_machine
-from tokenroof.calibration.refit import read_corpus
+from tokenroof.calibration.refit import read_dataset
 from tokenroof.calibration.scores import compared
 
 
@@ -23,11 +23,11 @@ def test_power_and_energy(shared):
 
 
 def test_a_left_out_device_before_and_after_five_points_an_engine(shared):
-    corpus = read_corpus(shared / "measured")
-    data = corpus.data
+    dataset = read_dataset(shared / "measured")
+    data = dataset.data
     held_out = (data.labels["hardware"] == "h200-sxm").to_numpy()
-    constants = corpus.fit(~held_out)  # from the starting values: the shipped ones have seen this device
-    scored = held_out & corpus.serving & (data.speed_metric() != "")
+    constants = dataset.fit(~held_out)  # from the starting values: the shipped ones have seen this device
+    scored = held_out & dataset.serving & (data.speed_metric() != "")
 
     def errors(used, rows):
         speed = compared(data, data.predict(used, rows))["speed"]

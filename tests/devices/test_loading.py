@@ -140,7 +140,7 @@ def test_a_file_saved_on_windows(tmp_path):
         (ON_H100 + 'memory = "80 GB"', "memory: this is a table"),
         (ON_H100 + '[[memory]]\nname = "hbm"', "memory: this is a table"),
         (ON_H100 + '[memory]\ncapacity = "80 GB"', r"memory\.hbm\.capacity"),
-        (ON_H100 + 'sources.tdp = "me"', "unknown figure 'tdp'"),
+        (ON_H100 + 'sources.tdp = "me"', "unknown value 'tdp'"),
         (SMALLEST + 'tdp = "700 W"', r"memory\.hbm: unknown key 'tdp'.*above the first \[table\]"),
         (SMALLEST + "[fabric.scale_up]\nsize = 8", "scale_up has no bandwidth"),
         ('[compute]\nbf16 = "1 TFLOPS"\nfp16 = "2 TFLOPS"', "bf16 is given twice"),

@@ -131,5 +131,7 @@ def test_the_reasoning_preset_matches_qwen3(shared):
 
 
 def test_generated_workloads_do_not_load_polars():
-    code = "import sys; from tokenroof.workloads import presets, transforms; sys.exit('polars' in sys.modules)"
+    code = (
+        "import sys; from tokenroof.workloads import presets, transforms; sys.exit('polars' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

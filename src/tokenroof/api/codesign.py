@@ -18,9 +18,9 @@ def whatif(
     progress: bool = False,
     **options: Any,
 ) -> "WhatIf":
-    """What a change of hardware or model would buy, what a target needs, and which designs are best.
+    """What a change of hardware or model would gain, what a target needs, and which designs are best.
 
-    `with_` and `set` are the change. Every other option holds both before and after it.
+    `with_` and `set` are the change. Every other option applies both before and after it.
     """
     from tokenroof.codesign.comparison import compare
     from tokenroof.report.progress import progress_bar

@@ -23,7 +23,7 @@ class Command:
     own_flags: tuple[Flag, ...] = ()  # the function's keywords that are not options of a scenario
     argument: Flag | None = None  # what is given without a flag, if that is not the first option
     helps: Mapping[str, str] = field(default_factory=dict)  # for options that mean something else here
-    steady: bool = False  # whether --workload only sets the lengths, before the work starts
+    steady: bool = False  # whether it estimates a steady load, for which --workload only sets the lengths
     has_route: bool = False  # whether the explorer serves it
     long_running: bool = False  # whether the explorer runs it as a job that can be canceled
     has_result: bool = True
@@ -45,7 +45,7 @@ class Command:
 
     @cached_property
     def flags(self) -> list[Flag]:
-        """The first is the argument. A flag of the command's own replaces a shared flag of the same name."""
+        """The first is the positional argument. A command's own flag replaces a shared one of that name."""
         rare_last = sorted(self.option_flags, key=lambda flag: flag.group == "Decoding")
         own = [*filter(None, [self.argument]), *rare_last, *self.own_flags]
         taken = {name for flag in own for name in (flag.name, *flag.aliases)}
@@ -59,6 +59,8 @@ class Command:
         return self.function(*files, **keywords, **{name: controls[name] for name in controls.keys() & taken})
 
 
+_MODEL = tuple(replica.ModelOptions.model_fields)
+_DEVICE = ("hardware", "set", "with_")
 _DEPLOYMENT = (*replica.DeploymentOptions.model_fields, *replica.LengthOptions.model_fields)
 _RUN = (*_DEPLOYMENT, *replica.RunOptions.model_fields)
 _ESTIMATE = (*_RUN, "workload", *replica.PriceOptions.model_fields)
@@ -85,17 +87,8 @@ _FILES = Flag(
 )
 
 _TABLE_OF_COMMANDS = (
-    Command(
-        "models",
-        "api.steady_state",
-        (*replica.ModelOptions.model_fields,),
-        "qwen3-32b",
-        "weight_dtype set",
-        has_route=True,
-    ),
-    Command(
-        "hardware", "api.steady_state", ("hardware", "set", "with_"), "b200", "set with_", has_route=True
-    ),
+    Command("models", "api.steady_state", _MODEL, "qwen3-32b", "weight_dtype set", has_route=True),
+    Command("hardware", "api.steady_state", _DEVICE, "b200", "set with_", has_route=True),
     Command(
         "fit",
         "api.steady_state",
@@ -148,7 +141,7 @@ _TABLE_OF_COMMANDS = (
     Command(
         "whatif",
         "api.codesign",
-        (*_ESTIMATE, *whatif.ChangeOptions.model_fields, *whatif.WHATIF_BORROWS),
+        (*_ESTIMATE, *whatif.ChangeOptions.model_fields, *whatif.WHATIF_EXTRAS),
         f"{_SMALL} --with pnm",
         "hardware with_ set vary workload concurrency tp tpot_ms optimize",
         helps=whatif.WHATIF_HELPS,
@@ -159,7 +152,7 @@ _TABLE_OF_COMMANDS = (
     Command(
         "reason",
         "api.strategies",
-        (*_DEPLOYMENT, *reason.ReasoningOptions.model_fields, *_PRICES, *reason.REASON_BORROWS),
+        (*_DEPLOYMENT, *reason.ReasoningOptions.model_fields, *_PRICES, *reason.REASON_EXTRAS),
         f"{_SMALL} --samples 8 --output-tokens 4096",
         "hardware input_tokens output_tokens samples verifier results budget cost",
         has_route=True,
@@ -175,7 +168,7 @@ _TABLE_OF_COMMANDS = (
         (_PROFILE_OUT,),
         argument=_FILES,
     ),
-    # The explorer lies above this package. It is imported only when `ui` is used.
+    # web/ is a higher package than this one, so it is imported by name, and only when `ui` is used.
     Command("ui", "web", _ESTIMATE, _SMALL, f"port {_BASICS} workload", (_PORT,), has_result=False),
 )
 COMMANDS = {command.name: command for command in _TABLE_OF_COMMANDS}

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 from tokenroof.scenario.scenario import ALIASES, Scenario, group_of
 
 _TECHNOLOGIES = "{technologies}"
+_FILE_OPTIONS = ("trace", "points", "results", "profile")
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,15 @@ class Flag:
     @property
     def negation(self) -> tuple[str, ...]:
         """A switch that a scenario file can turn on has a --no- form, so that a flag can turn it off."""
-        return (spelt(f"no_{self.name}"),) if self.kind is bool and self.name in Scenario.model_fields else ()
+        return (
+            (flag_name(f"no_{self.name}"),)
+            if self.kind is bool and self.name in Scenario.model_fields
+            else ()
+        )
 
     @property
     def usage(self) -> str:
-        names = ", ".join((spelt(self.name), *self.negation))
+        names = ", ".join((flag_name(self.name), *self.negation))
         return names if self.kind is bool else f"{names} {self.placeholder}"
 
 
@@ -46,11 +51,10 @@ def option_flag(name: str) -> Flag:
     if default is not None and not isinstance(default, dict | list) and "Default: " not in text:
         shown = ("on" if default else "off") if kind is bool else str(default).removesuffix(".0")
         text += f" Default: {shown}."
-    single = "N" if int in types else "X" if float in types else "NAME"
+    single = "N" if int in types else "X" if float in types else "FILE" if name in _FILE_OPTIONS else "NAME"
+    placeholder = "NAME=VALUE" if isinstance(default, dict) else single
     aliases = tuple(alias for alias, option in ALIASES.items() if option == name)
-    return Flag(
-        name, text, "NAME=VALUE" if isinstance(default, dict) else single, group_of(name), kind, aliases
-    )
+    return Flag(name, text, placeholder, group_of(name), kind, aliases)
 
 
 JSON = Flag("json", "Print one JSON object and nothing else.", kind=bool)
@@ -59,7 +63,5 @@ SCENARIO = Flag("scenario", "Start from the options in a scenario file. Flags ov
 SAVE = Flag("save", "Write the options that were given as a scenario file.", "FILE.toml")
 WORKERS = (
     Flag("workers", "The number of local processes, at most 1,024. Default: one per core.", "N", "Workers"),
-    Flag(
-        "cluster", "A Dask scheduler to run on instead. It needs the extra `cluster`.", "ADDRESS", "Workers"
-    ),
+    Flag("cluster", "Run on this Dask scheduler. It needs the extra `cluster`.", "ADDRESS", "Workers"),
 )

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tokenroof.api.commands import COMMANDS, commands_taking
 from tokenroof.api.paths import File, check_outputs
 from tokenroof.base.errors import InputError
-from tokenroof.base.files import start_noting_reads
+from tokenroof.base.files import track_reads
 from tokenroof.base.results import Result, attach
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.profiles import load_profile
@@ -70,7 +70,7 @@ class Invocation:
 
 
 def scenario_for(command: str, options: Mapping[str, Any], file: File | None) -> Scenario:
-    """Another command's option is refused as a keyword. In a file it is not, so that files can be shared."""
+    """Refuses another command's option, except in a scenario file, so that commands can share files."""
     taken = COMMANDS[command].options
     for name in map(option_name, options):
         if name not in taken:
@@ -79,7 +79,7 @@ def scenario_for(command: str, options: Mapping[str, Any], file: File | None) ->
     for subject in _SUBJECTS:
         if subject not in taken and build_scenario({"set": options.get("set")}).overrides(subject):
             raise InputError(f"{command} has no {subject} for --set {subject}... to change; drop it.")
-    start_noting_reads()
+    track_reads()
     scenario = build_scenario(options, file)
     if scenario.input_tokens == 0 and "input_tokens" in taken and command != "reason":
         raise InputError(EMPTY_PROMPT)

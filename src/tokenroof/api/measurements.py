@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tokenroof.api.invocation import Invocation
 from tokenroof.api.paths import File, path_or_frame
 from tokenroof.base.errors import InputError
-from tokenroof.base.files import unnoted_reads
+from tokenroof.base.files import untracked_reads
 from tokenroof.deploy.profiles import add_to_profile, machines_kept_in
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def calibrate(
     profile = None if target is None else Path(target)
     given = [path_or_frame(file) for file in files]
     call = Invocation("calibrate", options, scenario, None, html, outputs=[target], inputs=given)
-    with unnoted_reads():  # the profile is read only to add to it, so it is not an input
+    with untracked_reads():  # the profile is read only to add to it, so it is not an input
         kept = machines_kept_in(profile) if profile else []
     data, warnings = sources.read_measurements(given, call.scenario, call.library)
     result = calibration.calibrate(

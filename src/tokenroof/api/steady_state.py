@@ -8,7 +8,6 @@ from tokenroof.api.invocation import Invocation
 from tokenroof.api.paths import File, path_or_frame, refuse_saving_frame
 from tokenroof.base.errors import InputError
 from tokenroof.steady.estimate import Estimate, estimate_of
-from tokenroof.steady.estimator import is_misfit
 from tokenroof.steady.fit import Fit, fit_of
 
 if TYPE_CHECKING:
@@ -132,9 +131,9 @@ def sweep(
 
 
 def _refuse_bad_options(result: "Sweep", table: "PointTable | None", call: Invocation) -> None:
-    """If every row has the same error, the options are to blame, unless the table's cells may be."""
+    """An error that every row shares is bad input, unless the table's cells may have caused it."""
     errors = result.frame["error"].unique()
-    if len(errors) > 1 or errors[0] is None or is_misfit(errors[0]):
+    if len(errors) > 1 or errors[0] is None or result.frame["fits"].count():
         return
     if table is None:
         raise InputError(errors[0])

@@ -69,7 +69,7 @@ def plan(
     progress: bool = False,
     **options: Any,
 ) -> "Plans":
-    """The cheapest, leanest or cleanest fleets that meet your SLO, and how to start them.
+    """The fleets that meet your SLO at the lowest cost, energy or carbon, and how to start them.
 
     `hardware`, `weight_dtype` and `kv_dtype` may be lists. `save` writes the best plan, if there is one, as a
     scenario for `simulate`. Simulations run in `workers` local processes, or on the Dask `cluster`.

@@ -1,4 +1,4 @@
-"""Which earlier tokens a query attends to."""
+"""Attention patterns, which say which earlier tokens a query attends to."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,7 +13,7 @@ class AttentionPattern:
     """A prefix is the first `span` tokens and a suffix is the rest, so together they are full attention."""
 
     kind: Literal["full", "sliding", "chunked", "topk", "prefix", "suffix"] = "full"
-    span: int = 0  # the window, the chunk, k or the prefix
+    span: int = 0  # the size of the window, the chunk or the prefix, or k
 
     @property
     def grows(self) -> bool:
@@ -21,13 +21,13 @@ class AttentionPattern:
         return self.kind in ("full", "topk", "suffix")
 
     def stored(self, context: Values) -> Values:
-        """The most tokens that the cache holds on the way to this context."""
+        """Returns the most tokens that the KV cache holds while a sequence grows to this context length."""
         if self.kind == "suffix":
             return np.maximum(context - self.span, 0.0)
         return context if self.grows else np.minimum(context, self.span)
 
     def pairs(self, context: Values) -> Values:
-        """Query-key pairs of the first `context` positions, each of which also sees itself."""
+        """Counts the query-key pairs of the first `context` positions. Each also attends to itself."""
         if self.kind in ("full", "suffix"):
             return _triangle(self.stored(context))
         if self.kind == "chunked":
@@ -37,19 +37,19 @@ class AttentionPattern:
         return _triangle(ramp) + (context - ramp) * self.span
 
     def seen(self, position: Values) -> Values:
-        """The keys that the query at this position sees."""
+        """Counts the keys that the query at this position attends to."""
         return self.pairs(position) - self.pairs(position - 1)
 
     def widens_until(self, edge: int) -> bool:
-        """Whether each query up to this edge, from the one before, sees one key more than the last."""
+        """Whether each query attends to one more key than the last, in the range that ends at `edge`."""
         return self.kind in ("full", "chunked") or (edge <= self.span) != (self.kind == "suffix")
 
     def stores_until(self, edge: int) -> bool:
-        """Whether each token up to this edge, from the one before, adds to the cache."""
+        """Whether each token adds to the KV cache, in the range that ends at `edge`."""
         return self.kind in ("full", "topk") or (edge <= self.span) != (self.kind == "suffix")
 
     def edges(self, longest: int) -> range:
-        """The contexts after which the keys that a query sees start or stop growing, or start again."""
+        """Returns the context lengths at which the number of attended keys starts or stops growing."""
         if self.kind == "full":
             return range(0)
         return range(self.span, longest if self.kind == "chunked" else min(self.span + 1, longest), self.span)

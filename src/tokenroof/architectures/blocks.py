@@ -9,14 +9,14 @@ from tokenroof.architectures.dtypes import BF16, Dtype
 
 @dataclass(frozen=True, slots=True)
 class Matrix:
-    name: str  # the module's name in a checkpoint, below its layer: "self_attn.q_proj"
+    name: str  # the module's name within its layer in a checkpoint, such as "self_attn.q_proj"
     inputs: int
     outputs: int
-    kernel: str  # matrices of a block with one kernel read the same input in one launch: "qkv projection"
-    split: Literal["outputs", "inputs", "none"] = "outputs"  # the side that tensor parallelism cuts
-    max_shards: int | None = None  # past this many devices the shards are copies, as KV heads are
+    kernel: str  # matrices of a block that name the same kernel, such as "qkv projection", run in one launch
+    split: Literal["outputs", "inputs", "none"] = "outputs"  # the side that tensor parallelism splits
+    max_shards: int | None = None  # with more devices than this, shards are replicated, as KV heads are
     dtype: Dtype = BF16
-    stored_ratio: float = 1.0  # its bytes in the checkpoint, over those that its shape and dtype give
+    stored_ratio: float = 1.0  # its bytes in the checkpoint, divided by those that its shape and dtype imply
 
     @property
     def parameters(self) -> int:
@@ -31,7 +31,7 @@ class Matrix:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Block:
     matrices: tuple[Matrix, ...]
-    vectors: int = 0  # parameters outside matrices (norms, biases, convolutions), never quantised
+    vectors: int = 0  # parameters outside matrices (norms, biases, convolutions), never quantized
 
     @property
     def parameters(self) -> int:
@@ -49,7 +49,7 @@ class Block:
 
 @dataclass(frozen=True, slots=True)
 class Latent:
-    """Multi-head latent attention caches one compressed vector a token, which all heads share."""
+    """Multi-head latent attention caches one compressed vector per token, which all heads share."""
 
     rank: int
     rotary_dim: int
@@ -57,7 +57,7 @@ class Latent:
 
 @dataclass(frozen=True, slots=True)
 class Indexer:
-    """Scores every earlier token against one small fp8 key each, to choose the top k."""
+    """An indexer chooses the top k tokens by scoring one small fp8 key for each earlier token."""
 
     heads: int
     head_dim: int
@@ -67,31 +67,31 @@ class Indexer:
 class Attention(Block):
     heads: int
     kv_heads: int  # 1 for latent attention
-    key_dim: int  # of one head; for latent attention, once expanded and with its rotary part
+    key_dim: int  # per head; for latent attention, it is the expanded size with the rotary part
     value_dim: int
-    reach: AttentionPattern = FULL
+    pattern: AttentionPattern = FULL
     latent: Latent | None = None
     indexer: Indexer | None = None
     owns_cache: bool = True  # false where the layer reads an earlier layer's keys and values
-    search_share: float = 0.0  # of the keys, which a top-k search with no indexer reads
-    search_block: int = 1  # tokens that are chosen together
-    fused: bool = True  # false where the scores pass through memory
-    prefix_tokens: int = 0  # whose KV is kept apart, as a corpus
-    shares_prefix: bool = False  # a batch holds one copy of that
+    search_share: float = 0.0  # the share of the keys that a top-k search reads if it has no indexer
+    search_block: int = 1  # how many tokens that search selects together
+    fused: bool = True  # false if the attention scores are written to memory and read back
+    prefix_tokens: int = 0  # the leading tokens whose KV cache is stored separately, as a corpus
+    shares_prefix: bool = False  # whether a batch holds only one copy of that prefix
 
     @property
-    def split_reaches(self) -> tuple[AttentionPattern, AttentionPattern]:
-        """What is in the corpus, and what is in the live cache."""
+    def split_patterns(self) -> tuple[AttentionPattern, AttentionPattern]:
+        """Returns the pattern over the stored prefix, and the pattern over the rest of the KV cache."""
         return AttentionPattern("prefix", self.prefix_tokens), AttentionPattern("suffix", self.prefix_tokens)
 
     @property
     def decode_flops(self) -> int:
-        """Of one head for one pair. Decode folds a latent's up-projections into the query and the output."""
+        """FLOPs per head and query-key pair. Latent attention absorbs its up-projections during decode."""
         return 2 * (self.kv_elements + self.latent.rank if self.latent else self.key_dim + self.value_dim)
 
     @property
     def kv_elements(self) -> int:
-        """Elements read for each token attended to, and stored for it if the block owns its cache."""
+        """The elements read per attended token. They are also stored, if the block owns its cache."""
         if self.latent:
             return self.latent.rank + self.latent.rotary_dim
         return self.kv_heads * (self.key_dim + self.value_dim)
@@ -99,7 +99,7 @@ class Attention(Block):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Recurrent(Block):
-    """Mamba or linear attention: a fixed state a sequence in place of a growing cache."""
+    """Mamba or linear attention, which keeps a fixed state per sequence in place of a growing KV cache."""
 
     heads: int  # tensor parallelism must divide these
     state_elements: int
@@ -109,21 +109,21 @@ class Recurrent(Block):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FeedForward(Block):
-    """A dense FFN. In a layer with `Experts` it is their shared expert."""
+    """A dense FFN. In a layer with `Experts`, it is the shared expert."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FastWeights(Block):
-    """An FFN of which each sequence trains its own copy as it reads."""
+    """An FFN for test-time training. Each sequence trains its own copy while it reads."""
 
-    chunk_tokens: int  # to a gradient step
-    gradient_flops: int  # for each token, in the matrices of this layer and of any head above it
-    attention: Attention  # of this layer, which the gradient passes back through
+    chunk_tokens: int  # tokens per gradient step
+    gradient_flops: int  # per token, in the matrices of this layer and of any head above it
+    attention: Attention  # this layer's attention, which the gradient passes back through
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ExpertRouter(Block):
-    """Matrices that every token passes on its way to and from the experts."""
+    """The matrices that every token passes through before and after the experts."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -152,9 +152,9 @@ class Experts(Block):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Embedding(Block):
-    """Tables of `inputs` rows, of which a token reads one each. The first is the vocabulary's."""
+    """Lookup tables with `inputs` rows. A token reads one row of each. The first is the token embedding."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Head(Block):
-    """Runs once for each row of logits. Its last matrix yields them, and is listed even when tied."""
+    """The LM head runs once per row of logits. Its last matrix is listed even if its weights are tied."""

@@ -1,8 +1,8 @@
-"""Shapes of well-known models, for use offline.
+"""The shapes of well-known models, for use offline.
 
-Each entry of catalog.json holds the facts that the readers use from the config.json (and the modelopt
-sidecar) of the hub id that it is filed under, or of a quantised copy of that model. `like` names an entry
-whose fields it starts from, and `also` lists other checkpoints of the same shape.
+Each entry of catalog.json is filed under a hub id. It has the fields that the readers use from the
+config.json and hf_quant_config.json of that model, or of a quantized copy. `like` names an entry whose fields
+it inherits, and `also` lists other checkpoints of the same shape.
 """
 
 import json
@@ -29,7 +29,7 @@ def short_names() -> list[str]:
 
 
 def find(name: str) -> str | None:
-    """The hub id that a name stands for. Another publisher's model of the same name is not a match."""
+    """Returns the hub id for a name. Another publisher's model of the same name does not match."""
     publisher, _, model = name.lower().rpartition("/")
     candidates = [hub_id for hub_id in _owners() if publisher in ("", hub_id.lower().partition("/")[0])]
     exact = (hub_id for hub_id in candidates if hub_id.lower().partition("/")[2] == model)
@@ -55,7 +55,7 @@ def _entries() -> dict[str, dict[str, Any]]:
 
 @cache
 def _owners() -> dict[str, str]:
-    """The entry of every hub id, those under `also` included."""
+    """Maps every hub id, including those under `also`, to its entry."""
     return {
         hub_id: owner for owner, entry in _entries().items() for hub_id in (owner, *entry.get("also", ()))
     }

@@ -1,4 +1,4 @@
-"""Typed, checked access to the fields of a config.json, with the user's overrides laid over them."""
+"""Typed, checked access to the fields of a config.json, with the user's overrides applied."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -47,7 +47,7 @@ SPELLINGS = {
 _STANDARD = {spelling: name for name, spellings in SPELLINGS.items() for spelling in spellings}
 _STANDARD |= {"layers": "num_hidden_layers", "width": "hidden_size"}
 
-# Far past any real model, and low enough that every product stays finite and every loop short.
+# These limits are far above any real model, but keep every product finite and every loop short.
 MOST_LAYERS = 2_000
 _LIMITS = {
     "hidden_size": 10**6,
@@ -63,7 +63,7 @@ _ABSENT = object()
 
 
 class Config:
-    """It notes which keys the readers ask for, so that an override which would do nothing is refused."""
+    """Records which keys the readers ask for, so that an override that has no effect can be refused."""
 
     def __init__(self, fields: Mapping[str, Any], source: str, overrides: Mapping[str, object] = {}) -> None:
         self.fields = fields
@@ -75,17 +75,17 @@ class Config:
         self._read: set[str] = set()
 
     def with_override(self, key: str, value: object) -> "Config":
-        """A fresh copy, of which nothing has been read."""
+        """Returns a copy in which no key counts as read yet."""
         return Config(self.fields, self.source, dict(self._overrides.values()) | {key: value})
 
     def section(self, key: str) -> "Config":
-        """A nested object, empty if it is absent."""
+        """Returns a nested object, which is empty if the key is absent."""
         value = self.get(key)
         return self.nested(key, {} if value is None else value)
 
     def nested(self, key: str, fields: object) -> "Config":
         if not isinstance(fields, Mapping):
-            raise self.error(f"{self._prefix}{key[:80]} must be an object; mend it.")
+            raise self.error(f"{self._prefix}{key[:80]} must be an object; fix it.")
         inner = Config(fields, self.source)
         inner._prefix, inner._overrides, inner._read = f"{self._prefix}{key}.", self._overrides, self._read
         return inner
@@ -107,12 +107,12 @@ class Config:
         return self._prefix + _STANDARD.get(key, key) in self._read
 
     def resembles_absent_key(self, key: str) -> bool:
-        """Whether it may be a misspelling of a key that a reader asked for and did not find."""
+        """Whether the key may be a misspelling of one that a reader asked for and did not find."""
         absent = [each for each in self._read if self._stated(each)[1] is _ABSENT]
         return bool(get_close_matches(key[:80].lower(), absent, 1, _MISSPELLING))
 
     def unread_keys(self, besides: Collection[str]) -> list[str]:
-        """The keys that no reader has asked for, other than those that are null, false, zero or empty."""
+        """Returns the keys that no reader asked for, except those that are null, false, zero or empty."""
         return [
             key
             for key, value in self.fields.items()
@@ -123,7 +123,7 @@ class Config:
         ]
 
     def changed_keys(self) -> list[str]:
-        """The overridden keys whose new value is not the one in the file."""
+        """Returns the overridden keys whose new value differs from the one in the file."""
         return [key for key, (_, value) in self._overrides.items() if value != self._stated(key)[1]]
 
     def count(self, key: str, default: int | None = None, *, least: int = 1) -> int:
@@ -131,14 +131,14 @@ class Config:
         if value is None and default is not None:
             return default
         if value is None and not self.overridden(key):
-            raise self.error(f"{self._prefix}{key} is missing; add it, or check that the file is whole.")
+            raise self.error(f"{self._prefix}{key} is missing; add it, or check that the file is complete.")
         most = _LIMITS.get(key, _MOST)
         if not _is_number(value) or not least <= value <= most or value != int(value):
             raise self.invalid(key, f"a whole number from {least} to {most:,}")
         return int(value)
 
     def optional_count(self, key: str) -> int:
-        """Zero where the feature is off."""
+        """Returns zero if the key is absent, which means that the feature is off."""
         return self.count(key, 0, least=0)
 
     def ratio(self, key: str, default: float | None = None) -> float:
@@ -175,7 +175,7 @@ class Config:
         return self.count("num_hidden_layers")
 
     def per_layer(self, key: str, meanings: Mapping[Any, T]) -> list[T]:
-        """What a list or a string of letters says of each layer; empty if the key is absent."""
+        """Reads a list, or a string of letters, with an entry per layer. It is empty if the key is absent."""
         pattern = self.get(key)
         if pattern is None:
             return []
@@ -186,7 +186,7 @@ class Config:
         return self.fitted(key, [meanings[item] for item in pattern])
 
     def fitted(self, key: str, pattern: Sequence[T]) -> list[T]:
-        """The pattern, cut or continued if the user changed it or the number of layers."""
+        """Shortens or extends the pattern if the user overrode it or the number of layers."""
         if not pattern or len(pattern) == self.layers:
             return list(pattern)
         if not (self.overridden("num_hidden_layers") or self.overridden(key)):
@@ -200,24 +200,24 @@ class Config:
 
     def invalid(self, key: str, wanted: str) -> InputError:
         shown = json.dumps(self.get(key), default=str)
-        mend = f"is {shown[:60]}{'...' * (len(shown) > 60)}; it must be {wanted}."
+        hint = f"is {shown[:60]}{'...' * (len(shown) > 60)}; it must be {wanted}."
         if self.overridden(key):
-            return InputError(f"model.{self._overrides[self._prefix + key][0]} {mend}")
-        return self.error(f"{self._prefix}{self._stated(key)[0]} {mend}")
+            return InputError(f"model.{self._overrides[self._prefix + key][0]} {hint}")
+        return self.error(f"{self._prefix}{self._stated(key)[0]} {hint}")
 
-    def refuse_idle_overrides(self) -> None:
+    def refuse_unused_overrides(self) -> None:
         for key, (typed, _) in self._overrides.items():
             if key not in self._read:
                 usable = {*self._read, *filter(self.was_read, self.fields), "layers", "width"}
                 nearest = ", ".join(get_close_matches(typed[:80], usable, 4, 0))
                 known = key in SPELLINGS or typed in self.fields
-                fault = "changes nothing in the cost of" if known else "is not a field of"
+                problem = "changes nothing in the cost of" if known else "is not a field of"
                 raise InputError(
-                    f"model.{typed[:80]} {fault} {self.source}; the nearest fields are {nearest}."
+                    f"model.{typed[:80]} {problem} {self.source}; the nearest fields are {nearest}."
                 )
 
     def _stated(self, key: str) -> tuple[str, Any]:
-        """The first spelling that has a value, and that value."""
+        """Returns the first spelling of the key that has a value, and that value."""
         found = key, _ABSENT
         for spelling in (key, *SPELLINGS.get(key, ())):
             value: Any = self.fields
@@ -231,7 +231,7 @@ class Config:
 
 
 def standard_overrides(overrides: Mapping[str, object]) -> dict[str, tuple[str, object]]:
-    """By its standard name, each key as it was typed, and its value."""
+    """Maps each override's standard name to the key as it was typed and its value."""
     standard: dict[str, tuple[str, object]] = {}
     for key, value in _flattened(overrides).items():
         first, earlier = standard.setdefault(_standard(key), (key, value))
@@ -245,7 +245,7 @@ def _is_number(value: object) -> bool:
 
 
 def _continued(pattern: list[T], length: int) -> list[T]:
-    """Repeats the period that the pattern ends in, so that a few leading dense layers stay a few."""
+    """Extends the pattern by its final repeating period, so that leading dense layers are not repeated."""
     period = len(pattern)
     for candidate in range(1, len(pattern) // 2 + 1):
         tail = pattern[-max(2 * candidate, len(pattern) // 2 + 1) :]
@@ -271,7 +271,7 @@ def _flattened(overrides: Mapping[str, object], prefix: str = "") -> dict[str, o
 
 
 def _typed(text: str) -> object:
-    """The value that the text would be in config.json, or else the text itself."""
+    """Parses the text as a JSON value. Text that is not JSON is returned unchanged."""
     word = text.strip().lower()
     try:
         return json.loads({"none": "null"}.get(word, word) if word.isalpha() else text)

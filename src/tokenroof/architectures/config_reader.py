@@ -1,4 +1,4 @@
-"""From the contents of a config.json to a Model."""
+"""Builds a Model from the contents of a config.json."""
 
 import dataclasses
 import json
@@ -30,7 +30,7 @@ def parse_json(text: str, source: str) -> dict[str, Any]:
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{source} is not valid JSON: {error}; mend it or download it again.") from None
+        raise InputError(f"{source} is not valid JSON: {error}; fix it or download it again.") from None
     if not isinstance(fields, dict):
         raise InputError(f"{source} does not hold a JSON object; give a model's config.json.")
     return fields
@@ -41,14 +41,14 @@ def read_model(fields: Mapping[str, Any], name: str, overrides: Mapping[str, obj
     given, idle = standard_overrides(overrides), []
     for key in config.changed_keys():
         others = dict(override for each, override in given.items() if each != key)
-        with suppress(InputError):  # the config is unreadable without this one
+        with suppress(InputError):  # the config cannot be read without this override
             if _costs_the_same(model, _read(fields, name, others)[0]):
                 idle.append(f"model.{given[key][0][:80]} changes nothing: the model is the same without it.")
     return replace(model, warnings=(*model.warnings, *idle))
 
 
 def text_section(outer: Config) -> str | None:
-    """The key under which a multimodal config holds its text model."""
+    """Returns the key under which a multimodal config holds its text model."""
     return next((key for key in _TEXT_SECTIONS if outer.section(key).fields), None)
 
 
@@ -64,7 +64,7 @@ def _read(fields: Mapping[str, Any], name: str, overrides: Mapping[str, object])
         warnings=(*model.warnings, *family_warnings(config, model.family)),
         unused_keys=tuple(unused_keys(config, model.family)),
     )
-    config.refuse_idle_overrides()
+    config.refuse_unused_overrides()
     return model, config
 
 
@@ -112,7 +112,7 @@ def _with_towers(model: Model, config: Config, outer: Config) -> Model:
 
 
 def _other_networks(outer: Config) -> list[str]:
-    """The sections that give the width of a further network, such as a resampler or a speech decoder."""
+    """Finds the sections that describe another network, such as a resampler or a speech decoder."""
     return [
         key
         for key, fields in outer.fields.items()

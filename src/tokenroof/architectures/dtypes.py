@@ -11,9 +11,9 @@ Arithmetic = Literal["fp32", "bf16", "fp8", "int8", "fp4"]
 @dataclass(frozen=True, slots=True)
 class Dtype:
     name: str
-    bits: float  # an element's, with its share of the scales and zero points of its group
-    arithmetic: Arithmetic  # what it multiplies in; a weight-only format is unpacked to bf16
-    channel_bits: int = 0  # scales kept once for each output channel
+    bits: float  # per element, including its share of its group's scales and zero points
+    arithmetic: Arithmetic  # the format of its matmuls; a weight-only format is unpacked to bf16
+    channel_bits: int = 0  # the bits of the scales that are stored once per output channel
 
     @property
     def bytes(self) -> float:
@@ -25,8 +25,8 @@ BF16 = Dtype("bf16", 16, "bf16")
 FP16 = Dtype("fp16", 16, "bf16")
 FP8 = Dtype("fp8", 8, "fp8", channel_bits=32)
 INT8 = Dtype("int8", 8, "int8", channel_bits=32)
-INT4 = Dtype("int4", 4 + (16 + 4) / 128, "bf16")  # a 16-bit scale and a 4-bit zero point for each 128
-NF4 = Dtype("nf4", 4 + 8 / 64 + 32 / (64 * 256), "bf16")  # double quantisation, from the QLoRA paper
+INT4 = Dtype("int4", 4 + (16 + 4) / 128, "bf16")  # a 16-bit scale and a 4-bit zero point per 128 weights
+NF4 = Dtype("nf4", 4 + 8 / 64 + 32 / (64 * 256), "bf16")  # double quantization, from the QLoRA paper
 MXFP4 = Dtype("mxfp4", 4 + 8 / 32, "fp4")
 NVFP4 = Dtype("nvfp4", 4 + 8 / 16, "fp4")
 Q8_0 = Dtype("q8_0", 8 + 16 / 32, "bf16")
@@ -39,7 +39,7 @@ FLOAT_SPELLINGS = {
 }
 FP8_SPELLINGS = ("fp8", "float8", "fp8_e4m3", "fp8_e5m2", "float8_e4m3fn", "e4m3")
 
-# A cache has one scale a tensor, where weights have one a channel.
+# A KV cache has one scale per tensor, while weights have one per channel.
 FP8_CACHE = Dtype("fp8", 8, "fp8")
 INT8_CACHE = Dtype("int8", 8, "bf16")
 _CACHE_DTYPES = {
@@ -47,7 +47,7 @@ _CACHE_DTYPES = {
     **dict.fromkeys((*FP8_SPELLINGS, "fp8_inc", "fp8_ds_mla"), FP8_CACHE),
     **dict.fromkeys(("nvfp4", "fp4", "fp4_e2m1"), NVFP4),
     "int8": INT8_CACHE,
-    "int4": Dtype("int4", 4 + (16 + 16) / 64, "bf16"),  # a scale and a zero point for each 64
+    "int4": Dtype("int4", 4 + (16 + 16) / 64, "bf16"),  # a scale and a zero point per 64 elements
     "q8_0": Q8_0,
     "q4_0": Q4_0,
 }
@@ -58,7 +58,7 @@ def spelling(name: str) -> str:
 
 
 def stated(name: str | None) -> str | None:
-    """vLLM's "auto" leaves the choice to the checkpoint, as no name does."""
+    """vLLM's "auto" leaves the choice to the checkpoint, so it is the same as giving no name."""
     return None if name is None or spelling(name) == "auto" else name
 
 

@@ -1,4 +1,4 @@
-"""A checkpoint by its hub id, and the copy of its config and headers that is kept for use offline."""
+"""Fetches a checkpoint's config and tensor headers by hub id, and caches them for use offline."""
 
 import json
 from contextlib import suppress
@@ -40,7 +40,7 @@ def fetch(hub_id: str) -> Checkpoint:
             raise InputError(str(error)) from None
         warning = f"The cached copy of {hub_id} is used, and may be out of date: {error}"
         return found._replace(warnings=(*found.warnings, warning))
-    # Headers that could not be read are asked for again next time, and do not replace ones that were read.
+    # Headers that could not be read are requested again next time, and do not replace cached ones.
     if not checkpoint.warnings:
         _save(hub_id, files.version, checkpoint)
     elif not cached:
@@ -54,7 +54,7 @@ def _cache_file(hub_id: str) -> Path:
 
 def _save(hub_id: str, version: str | None, checkpoint: Checkpoint) -> None:
     path = _cache_file(hub_id)
-    with suppress(OSError, InputError):  # the answer needs no cache
+    with suppress(OSError, InputError):  # the result does not depend on the cache
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch:
             scratch.write_text(json.dumps([version, *checkpoint]), encoding="utf-8")
@@ -70,6 +70,6 @@ def _load(hub_id: str) -> tuple[str | None, Checkpoint | None]:
 
 
 def _downloaded(hub_id: str) -> Checkpoint | None:
-    """The copy that an engine or `hf download` has left in the hub's own cache."""
+    """Returns the copy that an engine or `hf download` left in the Hugging Face cache, if there is one."""
     config = huggingface_hub.try_to_load_from_cache(hub_id, CONFIG)
     return read_checkpoint(Folder(Path(config).parent)) if isinstance(config, str) else None

@@ -1,4 +1,4 @@
-"""A model's files on the Hugging Face hub or a mirror of it, and what each failure to read them means."""
+"""Reads a model's files from the Hugging Face hub or a mirror, and explains each kind of failure."""
 
 import hashlib
 import json
@@ -14,24 +14,24 @@ from tokenroof.architectures.tensors.checkpoint import CONFIG, SINGLE_FILE
 from tokenroof.base.errors import InputError
 
 TIMEOUT_S = 10.0
-_MOST_PAGES = 20  # of a thousand files each
+_MOST_PAGES = 20  # each page lists 1,000 files
 
 
 class HubError(InputError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
-        self.status = status  # None if the hub did not answer
+        self.status = status  # None if the hub did not respond
 
 
 class HubFiles:
-    """huggingface_hub's own calls retry a dead hub for half a minute, so only its session is used."""
+    """huggingface_hub's own calls retry an unreachable hub for 30 s, so only its HTTP session is used."""
 
     def __init__(self, hub_id: str) -> None:
         self.hub_id = hub_id
-        # Identity, because a range of a compressed stream is not a range of the file.
+        # Compression is off, because a range of a compressed stream is not a range of the file.
         self._headers = build_hf_headers(library_name="tokenroof") | {"Accept-Encoding": "identity"}
         self._listed: set[str] | None = None
-        self.version: str | None = None  # changes when any file does; None if there is no list to tell
+        self.version: str | None = None  # changes when any file changes; None if the hub gives no file list
         for route in (self._read_tree, self._read_info):  # a mirror may serve either route, or neither
             try:
                 route(f"{constants.ENDPOINT}/api/models/{hub_id}")
@@ -84,7 +84,7 @@ class HubFiles:
                 entries += json.loads(response.read())
             if not (following := response.links.get("next")):
                 break
-            # A mirror may pass on the hub's own link, and the token is for the mirror.
+            # A mirror may pass on a link to the hub itself, but the token must go only to the mirror.
             url = f"{api}/tree/main?{following['url'].partition('?')[2]}"
         else:
             raise ValueError("the list has no end")
@@ -101,7 +101,7 @@ class HubFiles:
 
     @contextmanager
     def _get(self, url: str, name: str = "", headers: dict[str, str] | None = None) -> Iterator[Any]:
-        """Leaving the block closes the stream, however much of it is unread."""
+        """Leaving the block closes the stream, even if part of it is unread."""
         sent = self._headers | (headers or {})
         try:
             with huggingface_hub.get_session().stream(
@@ -141,7 +141,7 @@ class HubFiles:
             )
         elif status == 401 and "authorization" in self._headers:
             message = f"{hub} rejects your token (HTTP 401); set HF_TOKEN to a valid one, or log out."
-        elif status == 401:  # without a token, the hub does not tell a private model from one that is absent
+        elif status == 401:  # without a token, the hub answers alike for private and missing models
             message = f"{hub} has no public model {hub_id} (HTTP 401); check the id, or set HF_TOKEN."
         elif status == 403:
             message = (
@@ -162,6 +162,6 @@ def _first_bytes(response: Any, length: int) -> bytes:
     content = bytearray()
     for chunk in response.iter_bytes():
         content += chunk
-        if len(content) > length:  # reading a stream to its end leaves a connection that can be reused
+        if len(content) > length:  # a stream that is read to its end leaves a reusable connection
             break
     return bytes(content[:length])

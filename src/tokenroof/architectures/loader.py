@@ -10,9 +10,7 @@ from tokenroof.architectures import catalog
 from tokenroof.architectures.config_reader import parse_json, read_model
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.tensors.checked_model import checked_model
-from tokenroof.architectures.tensors.checkpoint import CONFIG as CONFIG
-from tokenroof.architectures.tensors.checkpoint import SIDECAR as SIDECAR
-from tokenroof.architectures.tensors.checkpoint import Checkpoint, read_checkpoint, read_config
+from tokenroof.architectures.tensors.checkpoint import CONFIG, Checkpoint, read_checkpoint, read_config
 from tokenroof.architectures.tensors.folder import Folder
 from tokenroof.base.errors import InputError, unknown_name
 from tokenroof.base.files import exists, is_confined, is_folder, read_text
@@ -25,7 +23,7 @@ def load_model(spec: str | Path, overrides: Mapping[str, object] = {}) -> Model:
     name = str(spec).strip()
     if not name or "\0" in name:
         raise InputError("the model's name is empty or unreadable; give a catalog name, a hub id or a path.")
-    # Unlike Path's method, this does not raise on an unknown ~user.
+    # Unlike `Path.expanduser`, this does not raise an error on an unknown user.
     path = Path(os.path.expanduser(name))  # noqa: PTH111
     folder = is_folder(path)
     config = path / CONFIG if folder else path
@@ -66,6 +64,5 @@ def _fetch_checkpoint(hub_id: str) -> Checkpoint:
         return fetch(hub_id)
     except InputError as error:
         nearest = ", ".join(catalog.near_misses(hub_id))
-        raise InputError(
-            f"{error} The nearest in the catalog: {nearest}." if nearest else str(error)
-        ) from None
+        hint = f"The nearest in the catalog: {nearest}." if nearest else ""
+        raise InputError(f"{error} {hint}") from None

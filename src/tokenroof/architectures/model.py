@@ -1,4 +1,4 @@
-"""A model: its layers in order, between an embedding and a head."""
+"""A model is a list of layers between an embedding and an LM head."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,17 +17,17 @@ class Layer:
 
 @dataclass(frozen=True, slots=True)
 class Encoder:
-    """What the cost of the vision tower depends on."""
+    """The sizes that determine the cost of the vision encoder."""
 
     parameters: int
     width: int
-    global_layers: int  # in which each patch attends to its whole image
+    global_layers: int  # the layers in which each patch attends to its whole image
     patches_per_token: int
 
 
 @dataclass(frozen=True, slots=True)
 class ImagePrompt:
-    """What each prompt has of images."""
+    """The number of image tokens and of images in each prompt."""
 
     tokens: int
     images: int
@@ -42,42 +42,42 @@ class Model:
     embedding: Embedding
     layers: tuple[Layer, ...]
     head: Head
-    tied: bool = False  # the head's last matrix is the embedding's first
-    tower_parameters: int = 0  # vision and audio encoders: they take memory, and no time for text
-    tower_ratio: float = 1.0  # their bytes in the checkpoint, over their bytes in `dtype`
-    mtp_layers: int | None = None  # of its multi-token-prediction head; None if the config does not say
-    checkpoint_bytes: int | None = None  # of all the checkpoint's tensors, where they give the weights' bytes
-    dtype: Dtype = BF16  # of activations, and of weights that are not quantised
+    tied: bool = False  # whether the head's last matrix shares the weights of the token embedding
+    tower_parameters: int = 0  # of the vision and audio encoders, which take memory but no time for text
+    tower_ratio: float = 1.0  # their bytes in the checkpoint, divided by their bytes in `dtype`
+    mtp_layers: int | None = None  # layers of its multi-token prediction head; None if unknown
+    checkpoint_bytes: int | None = None  # the total size of the checkpoint's tensors, if they were read
+    dtype: Dtype = BF16  # the type of activations, and of weights that are not quantized
     weight_dtype: str = "bf16"  # the checkpoint's format, by name
-    kv_dtype: Dtype | None = None  # where the checkpoint asks for a quantised cache
+    kv_dtype: Dtype | None = None  # set if the checkpoint asks for a quantized KV cache
     encoder: Encoder | None = None
     image_prompt: ImagePrompt | None = None
-    borrows_ends: bool = False  # its embedding and head are those of the model that it drafts for
-    diffuses: bool = False
-    attention: str | None = None  # what --attention has made of it
+    shares_embeddings: bool = False  # true for a draft that uses its target model's embedding and head
+    is_diffusion: bool = False
+    attention: str | None = None  # the value of --attention that was applied
     warnings: tuple[str, ...] = ()
-    precision_warnings: tuple[str, ...] = ()  # those of `warnings` that another weight dtype makes void
-    tower_warnings: tuple[str, ...] = ()  # and those that the checkpoint's tensors make void
-    unused_keys: tuple[str, ...] = ()  # of its config, less those that are known to change no cost
+    precision_warnings: tuple[str, ...] = ()  # the `warnings` that no longer apply with another weight dtype
+    tower_warnings: tuple[str, ...] = ()  # the `warnings` that no longer apply once the tensors are read
+    unused_keys: tuple[str, ...] = ()  # config keys that were not read and that might affect cost
     unknown_method: str | None = None  # the quant_method, if it has no reader
-    # By weight dtype, the modules that the family's usual checkpoint leaves in 16 bits.
-    usually_unquantised: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    usual_fp8_block: int = 0  # weights that share a scale in the family's fp8 checkpoints; 0 is a channel
+    # For each weight dtype, these are the modules that the family's usual checkpoint leaves in 16 bits.
+    usually_unquantized: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    usual_fp8_block: int = 0  # weights per scale in the family's fp8 checkpoints; 0 means per channel
 
     @cached_property
     def layer_kinds(self) -> tuple[tuple[Layer, ...], tuple[int, ...]]:
-        """The distinct layers, and which of them each layer is. Comparing layers is slow."""
+        """Returns the distinct layers, and each layer's index among them. It is cached because it is slow."""
         kinds: dict[Layer, int] = {}
         order = tuple(kinds.setdefault(layer, len(kinds)) for layer in self.layers)
         return tuple(kinds), order
 
-    def tally(self, layers: range) -> list[tuple[Layer, int]]:
-        """The distinct ones among these layers, each with its count."""
+    def layer_counts(self, layers: range) -> list[tuple[Layer, int]]:
+        """Returns each distinct layer in this range, with its count."""
         kinds, order = self.layer_kinds
         return [(kinds[kind], count) for kind, count in Counter(order[layers.start : layers.stop]).items()]
 
     def layer_blocks(self) -> Iterator[Block]:
-        """Those of each distinct layer, once."""
+        """Yields the blocks of each distinct layer once."""
         return (block for layer in self.layer_kinds[0] for block in layer.blocks)
 
     def blocks(self) -> Iterator[Block]:
@@ -96,7 +96,7 @@ class Model:
 
     @cached_property
     def parameters(self) -> int:
-        """Of the text model, with tied weights counted once."""
+        """Counts the text model only, and counts tied weights once."""
         return sum(block.parameters for block in self.blocks()) - self._tied_parameters
 
     @property
@@ -105,16 +105,16 @@ class Model:
 
     @property
     def kv_elements_per_token(self) -> int:
-        """Over the layers whose cache grows without bound."""
+        """Counts only the layers whose KV cache grows without bound."""
         return sum(
             block.kv_elements
             for block in self.blocks()
-            if isinstance(block, Attention) and block.owns_cache and block.reach.grows
+            if isinstance(block, Attention) and block.owns_cache and block.pattern.grows
         )
 
     @cached_property
     def experts(self) -> int:
-        """Routed experts in a layer (the fewest, if layers differ); 0 for a dense model."""
+        """The routed experts per layer, or the fewest if layers differ. It is 0 for a dense model."""
         return min((block.count for block in self.blocks() if isinstance(block, Experts)), default=0)
 
     @property

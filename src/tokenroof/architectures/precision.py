@@ -1,4 +1,4 @@
-"""Gives a model the weights of its family's usual checkpoint of some type."""
+"""Changes a model's weight dtype, following the layout of its family's usual checkpoint of that type."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from tokenroof.architectures.quantization.gguf import GGUF_TYPES
 from tokenroof.architectures.quantization.layout import retyped, usual_layout
 from tokenroof.base.errors import unknown_name
 
-_QUANTISED = {
+_QUANTIZED = {
     **dict.fromkeys((*dtypes.FP8_SPELLINGS, "fp8_dynamic"), dtypes.FP8),
     **dict.fromkeys(("int8", "w8a8"), dtypes.INT8),
     **dict.fromkeys(("int4", "awq", "gptq", "w4a16", "awq_marlin", "gptq_marlin"), dtypes.INT4),
@@ -23,18 +23,18 @@ WEIGHT_DTYPES = ("bf16", "fp16", "fp32", "fp8", "int8", "int4", "nf4", "mxfp4", 
 
 def with_weight_dtype(model: Model, name: str) -> Model:
     """A checkpoint that is already of that type keeps its own layout."""
-    spelt = dtypes.spelling(name)
-    if dtype := FLOAT_SPELLINGS.get(spelt):
+    spelled = dtypes.spelling(name)
+    if dtype := FLOAT_SPELLINGS.get(spelled):
         if model.checkpoint_bytes and dtype.name == model.weight_dtype:
             return replace(_without_precision_warnings(model), kv_dtype=None)
         plain = _forget_checkpoint(model, dtype.name, dtype)
         return retyped(plain, lambda _layer, _matrix: None)
-    if spelt in GGUF_TYPES:
-        plain = _forget_checkpoint(model, spelt, FP16)
-        return retyped(plain, GGUF_TYPES[spelt](plain))
-    if spelt not in _QUANTISED:
+    if spelled in GGUF_TYPES:
+        plain = _forget_checkpoint(model, spelled, FP16)
+        return retyped(plain, GGUF_TYPES[spelled](plain))
+    if spelled not in _QUANTIZED:
         raise unknown_name("weight dtype", name, WEIGHT_DTYPES)
-    dtype = _QUANTISED[spelt]
+    dtype = _QUANTIZED[spelled]
     if dtype.name == model.weight_dtype:
         return model
     if dtype == dtypes.FP8 and model.usual_fp8_block:

@@ -1,1 +1,1 @@
-"""What every layer shares: errors, units, files, arrays, tables and workers."""
+"""Code that every package shares: errors, units, files, arrays, tables and workers."""

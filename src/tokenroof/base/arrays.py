@@ -1,4 +1,4 @@
-"""The number type of the cost model: one point or a million pass through the same arithmetic."""
+"""Array helpers. The cost model uses the same arithmetic for one point and for a million."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,14 +8,14 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-# A float, or a numpy array of them that broadcasts with the others. numpy's stubs cannot follow that
-# union through arithmetic, so it is left open to the type checker.
+# A float, or a numpy array that broadcasts with the others. numpy's stubs cannot follow that union through
+# arithmetic, so the type is Any.
 Values: TypeAlias = Any
 Item = TypeVar("Item")
 
 
 def total(values: Iterable[Values]) -> Values:
-    """A sum that adds the plain floats first, which saves a pass over the arrays for each."""
+    """Adds the plain floats first, so that each of them does not cost a pass over the arrays."""
     plain, arrays = 0.0, []
     for value in values:
         if isinstance(value, np.ndarray):
@@ -26,16 +26,16 @@ def total(values: Iterable[Values]) -> Values:
 
 
 def known(value: Values) -> float | None:
-    """One figure as results hold it. Inside, an unknown is NaN."""
+    """Converts a value for a result. An unknown value is NaN in the cost model and None in a result."""
     return float(value) if math.isfinite(value) else None
 
 
-def record_lows(values: Values) -> list[int]:
-    """The places of values below all before them: a Pareto frontier, if they are sorted by its other axis."""
+def pareto_indices(values: Values) -> list[int]:
+    """Returns the indices of the Pareto frontier. The values must be sorted by the other objective."""
     lows = np.fmin.accumulate(np.append(np.inf, values))
     return list(map(int, np.flatnonzero(lows[1:] < lows[:-1])))
 
 
-def thinned(items: Sequence[Item], most: int) -> list[Item]:
-    """Both ends, and items evenly spread between them."""
+def downsampled(items: Sequence[Item], most: int) -> list[Item]:
+    """Returns at most `most` evenly spaced items, including the first and the last."""
     return [items[round(place)] for place in np.linspace(0, len(items) - 1, min(len(items), most))]

@@ -1,4 +1,4 @@
-"""Users' files in and out: a size limit, one decoding, and writes that are whole or absent."""
+"""Reads users' files within a size limit, and writes files atomically."""
 
 import os
 import re
@@ -22,12 +22,12 @@ _UPLOADS: ContextVar[Mapping[str, bytes] | None] = ContextVar("uploads", default
 _READ: ContextVar[set[Path] | None] = ContextVar("read", default=None)
 
 
-def start_noting_reads() -> None:
+def track_reads() -> None:
     _READ.set(set())
 
 
 @contextmanager
-def unnoted_reads() -> Iterator[None]:
+def untracked_reads() -> Iterator[None]:
     token = _READ.set(None)
     try:
         yield
@@ -36,13 +36,13 @@ def unnoted_reads() -> Iterator[None]:
 
 
 def files_read() -> set[Path]:
-    """Since noting last started, so also those that another file led to."""
+    """Returns every file read since `track_reads`, including those that another file named."""
     return set(_READ.get() or ())
 
 
 @contextmanager
 def confined_to(uploads: Mapping[str, bytes] | None) -> Iterator[None]:
-    """Within it these are the only files there are, by name, and there is no hub. None lifts that."""
+    """Inside this block, only `uploads` can be read, and the hub is off. None lifts the restriction."""
     token = _UPLOADS.set(uploads)
     try:
         yield
@@ -55,7 +55,7 @@ def is_confined() -> bool:
 
 
 def exists(path: Path) -> bool:
-    """Unlike pathlib's, it does not raise on an overlong name."""
+    """Unlike `Path.exists`, this does not raise an error on a name that is too long."""
     uploads = _UPLOADS.get()
     return os.path.exists(path) if uploads is None else str(path) in uploads  # noqa: PTH110
 
@@ -67,7 +67,9 @@ def is_folder(path: Path) -> bool:
 def read_bytes(path: Path, limit_bytes: int) -> bytes:
     if (uploads := _UPLOADS.get()) is not None:
         if not exists(path):
-            raise InputError(f"{str(path)[:80]!r} is no upload, and the explorer reads no path; upload it.")
+            raise InputError(
+                f"{str(path)[:80]!r} is not uploaded; the explorer reads no paths, so upload it."
+            )
         too_large, content = False, uploads[str(path)]
     else:
         if (read := _READ.get()) is not None:
@@ -93,7 +95,7 @@ def read_text(path: Path, limit_bytes: int = SETTINGS_LIMIT_BYTES) -> str:
 
 
 def read_toml(path: Path, newest_format: int = 1) -> dict[str, Any]:
-    """The keys of a user's TOML file, less its `format`, which is checked here."""
+    """Returns the keys of a user's TOML file, except `format`, which is checked here."""
     text = read_text(path)
     if overlong := re.search(_OVERLONG_KEY, text):
         number = text.count("\n", 0, overlong.start()) + 1
@@ -104,12 +106,12 @@ def read_toml(path: Path, newest_format: int = 1) -> dict[str, Any]:
     try:
         content = tomllib.loads(text)
     except (ValueError, RecursionError) as error:  # a plain ValueError is for an integer of many digits
-        # Spelt out, the line shows a curly quote or a no-break space for what it is.
+        # The line is shown with escapes, so that a curly quote or a no-break space is visible.
         place = re.search(r"at line (\d+),", str(error))
         typed = text.split("\n")[int(place[1]) - 1] if place else ""
         line = f", in {typed.rstrip()[:60]!a}" if place else ""
-        mend = "write a path with /" if "\\" in typed else "text needs straight quotes"
-        raise InputError(f"{path} is not valid TOML: {error}{line}; mend that line ({mend}).") from None
+        hint = "write a path with /" if "\\" in typed else "text needs straight quotes"
+        raise InputError(f"{path} is not valid TOML: {error}{line}; fix that line ({hint}).") from None
     version = content.pop("format", 1)
     if isinstance(version, bool) or version not in range(1, newest_format + 1):
         raise InputError(
@@ -131,7 +133,7 @@ def write_toml(content: dict[str, Any], path: Path) -> None:
 
 
 def check_destination(given: str | os.PathLike[str]) -> None:
-    """Refuse a path that could not be written, before the work of filling it."""
+    """Refuses a path that cannot be written. Call this before the work that fills the file."""
     typed, path = os.fspath(given), Path(given)
     if os.path.basename(typed) in ("", ".", "..") or "\0" in typed:  # noqa: PTH119 - Path drops a last slash
         raise InputError(f"cannot write {typed[:200]!r}: it does not name a file; end it with a file's name.")
@@ -150,7 +152,7 @@ def check_destination(given: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def _removed_afterwards(scratch: Path) -> Iterator[None]:
-    """Also on the signals that end a process without unwinding it, unless the program handles those."""
+    """Removes the file afterwards, even on a fatal signal, unless the program handles that signal."""
 
     def remove_and_end(number: int, _: object) -> None:
         scratch.unlink(missing_ok=True)
@@ -172,9 +174,9 @@ def _removed_afterwards(scratch: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path to write to, which takes the place of `path` only if the block ends well."""
+    """Yields a temporary path to write to. It replaces `path` only if the block raises no error."""
     check_destination(path)
-    target = Path(os.path.realpath(path))  # so that a link stays one
+    target = Path(os.path.realpath(path))  # so that a symbolic link stays a link
     scratch = target.parent / f".{target.name[:50]}.{os.getpid()}.part"
     try:
         with _removed_afterwards(scratch):

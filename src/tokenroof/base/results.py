@@ -1,22 +1,22 @@
-"""What all results share."""
+"""The base class of all results."""
 
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Protocol
 
 
 class Origin(Protocol):
-    """The call that gave a result. The layers above know more of it."""
+    """The call that produced a result. It is a protocol because a higher package implements it."""
 
     def display(self, result: "Result") -> None: ...
 
 
 @dataclass(frozen=True)
 class Result:
-    # A slot, so that the origin is no part of the result's fields, `vars` or equality.
+    # The origin is in a slot, so that it is not part of the result's fields, `vars` or equality.
     __slots__ = ("_origin",)
 
     def to_dict(self) -> dict[str, Any]:
-        """The object that `--json` prints. Bulky fields, which its repr leaves out, are not in it."""
+        """Returns the object that `--json` prints. It omits the large fields that the repr omits."""
         bulky = dict.fromkeys(each.name for each in fields(self) if not each.repr)
         return {name: value for name, value in asdict(replace(self, **bulky)).items() if name not in bulky}
 
@@ -25,7 +25,7 @@ class Result:
 
     def _ipython_display_(self) -> None:
         if (origin := origin_of(self)) is None:
-            raise NotImplementedError  # which has IPython show the repr
+            raise NotImplementedError  # IPython then shows the repr
         origin.display(self)
 
 
@@ -34,5 +34,5 @@ def attach(result: Result, origin: Origin) -> None:
 
 
 def origin_of(result: Result) -> Origin | None:
-    """None for a copy, and for a result that no public function returned."""
+    """Returns None for a copy, and for a result that no public function returned."""
     return getattr(result, "_origin", None)

@@ -1,4 +1,4 @@
-"""NAME:KEY=VALUE,... as `--with` and `--attention` take it."""
+"""Parses the NAME:KEY=VALUE,... syntax of `--with` and `--attention`."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -9,14 +9,14 @@ from tokenroof.base.errors import InputError, unknown_name
 Arguments = Mapping[str, Any]
 
 _LONGEST_SPEC = 1000
-# Values hold commas too, as in holds=experts,kv or 1,638 GB/s.
+# A value may contain commas too, as in holds=experts,kv or 1,638 GB/s.
 _BEFORE_KEY = re.compile(r",(?=\s*[A-Za-z][\w-]*\s*=)")
 
 
 class Parameter(NamedTuple):
     parse: Callable[[str], Any]
-    default: str | None  # None is worked out from the rest, or unset
-    source: str | None = None  # of the default; None is assumed
+    default: str | None  # None means that it is unset, or computed from the other parameters
+    source: str | None = None  # where the default comes from; None means that it is an assumption
 
 
 def name_of(spec: str, kind: str, names: Collection[str]) -> str:
@@ -29,7 +29,7 @@ def name_of(spec: str, kind: str, names: Collection[str]) -> str:
 
 
 def stated(spec: str, parameters: Mapping[str, Parameter]) -> dict[str, Any]:
-    """The parameters that the spec gives. A value with no key is the first parameter's."""
+    """Returns the parameters that the spec gives. A value without a key sets the first parameter."""
     name, _, rest = (part.strip() for part in spec.partition(":"))
     found: dict[str, Any] = {}
     for entry in filter(str.strip, _BEFORE_KEY.split(rest.rstrip(", "))):

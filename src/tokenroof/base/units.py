@@ -1,4 +1,4 @@
-"""Quantities at the edge: what users type, and what reports print.
+"""Parses the quantities that users type, and formats those that reports print.
 
 Inside tokenroof, values are plain floats in bytes, seconds, FLOPs and watts.
 """
@@ -17,7 +17,7 @@ Kind = Literal["bytes", "page", "bytes/s", "flop/s", "seconds", "watts", "joules
 LARGEST_COUNT = 10**15  # still exact as a float
 DOLLAR_SIGN = r"(?i)^\s*(?:(?:US)?\$|USD)\s*|\s*(?:(?:US)?\$|USD)\s*$"  # before or after an amount
 
-# A comma only ever groups thousands, so "3,35 TB/s" and "0,512 TB/s" are refused, not misread.
+# A comma may only group thousands, so "3,35 TB/s" and "0,512 TB/s" are refused and not misread.
 _DIGITS = r"[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+(?:_[0-9]+)*"
 _NUMBER = rf"[+-]?(?:(?:{_DIGITS})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{{1,3}})?"
 _NUMBER_AND_UNIT = re.compile(rf"({_NUMBER})(?![.,_0-9])\s*(\D*)")
@@ -37,7 +37,7 @@ def _prefixed(prefixes: Mapping[str, Decimal], units: str, scale: str = "1") -> 
     }
 
 
-def _spelt(factors: Mapping[str, str]) -> dict[str, Decimal]:
+def _named_units(factors: Mapping[str, str]) -> dict[str, Decimal]:
     return {unit: Decimal(factor) for units, factor in factors.items() for unit in units.split()}
 
 
@@ -45,7 +45,7 @@ class _Measure(NamedTuple):
     noun: str
     example: str
     symbol: str
-    units: Mapping[str, Decimal]  # keyed as _unit_key spells them
+    units: Mapping[str, Decimal]  # the keys are what _unit_key returns
     least: float
     most: float
 
@@ -72,7 +72,7 @@ _MEASURES: dict[Kind, _Measure] = {
         "a time",
         '"1 us" or "5 ms"',
         "s",
-        _spelt(
+        _named_units(
             {
                 "ps": "1e-12",
                 "ns nsec": "1e-9",
@@ -90,7 +90,7 @@ _MEASURES: dict[Kind, _Measure] = {
         "a power",
         '"700 W" or "1.7 kW"',
         "W",
-        _spelt({"mW": "1e-3", "w watt watts": "1", "kw": "1e3", "MW": "1e6"}),
+        _named_units({"mW": "1e-3", "w watt watts": "1", "kw": "1e3", "MW": "1e6"}),
         0.1,
         1e9,
     ),
@@ -98,7 +98,7 @@ _MEASURES: dict[Kind, _Measure] = {
         "an energy",
         '"24 pJ/B" or "3 pJ/bit"',
         "J/B",
-        _spelt({"pj/byte": "1e-12", "pj/bit": "8e-12", "nj/byte": "1e-9", "nj/bit": "8e-9"}),
+        _named_units({"pj/byte": "1e-12", "pj/bit": "8e-12", "nj/byte": "1e-9", "nj/bit": "8e-9"}),
         1e-15,
         1e-3,
     ),
@@ -108,53 +108,53 @@ _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("fals
 
 
 def parse_quantity(value: object, kind: Kind, *, allow_zero: bool = False) -> float:
-    """A number with its unit, such as "3.35 TB/s", in the base unit of `kind`. A time may always be zero."""
+    """Parses text such as "3.35 TB/s" into the base unit of `kind`. A time may always be zero."""
     measure = _MEASURES[kind]
-    mend = f"write {measure.noun} such as {measure.example}."
-    number, unit = _split(value, mend)
+    hint = f"write {measure.noun} such as {measure.example}."
+    number, unit = _split(value, hint)
     allow_zero = allow_zero or kind == "seconds"
     if number < 0 or (number == 0 and not allow_zero):
-        raise InputError(f"{value!r} is {'negative' if number else 'zero'}; {mend}")
+        raise InputError(f"{value!r} is {'negative' if number else 'zero'}; {hint}")
     if not unit:
         if number == 0:
             return 0.0
-        raise InputError(f"{value!r} has no unit; {mend}")
+        raise InputError(f"{value!r} has no unit; {hint}")
     if kind == "bytes/s" and re.fullmatch(r"[kmgtpe]i?b(/s|/sec|ps)", unit):
-        raise InputError(f"{value!r} could be bytes or bits; {mend}")
+        raise InputError(f"{value!r} could be bytes or bits; {hint}")
     factor = measure.units.get(_unit_key(unit, kind))
     if factor is None:
-        raise InputError(f"{value!r} is not {measure.noun}: its unit is {unit!r}; {mend}")
+        raise InputError(f"{value!r} is not {measure.noun}: its unit is {unit!r}; {hint}")
     quantity = float(number * factor)
     if number != 0 and not measure.least <= quantity <= measure.most:
         least, most = (format_si(bound, measure.symbol) for bound in (measure.least, measure.most))
-        raise InputError(f"{value!r} is outside the plausible {least} to {most}; {mend}")
+        raise InputError(f"{value!r} is outside the plausible {least} to {most}; {hint}")
     return quantity
 
 
 def parse_count(value: object) -> int:
-    """A whole number, zero or more: "1024", "1,024", "1e6", or as in vLLM "32k" (32,000), "32K" (32,768)."""
-    mend = "write a whole number such as 1024, 32k (32,000) or 32K (32,768)."
-    number, suffix = _split(value, mend)
+    """Parses a whole number such as "1,024" or "1e6". As in vLLM, "32k" is 32,000 and "32K" is 32,768."""
+    hint = "write a whole number such as 1024, 32k (32,000) or 32K (32,768)."
+    number, suffix = _split(value, hint)
     if suffix not in _COUNT_SUFFIXES:
-        raise InputError(f"{value!r} is not a count; {mend}")
+        raise InputError(f"{value!r} is not a count; {hint}")
     count = number * _COUNT_SUFFIXES[suffix]
     if count < 0:
-        raise InputError(f"{value!r} is negative; {mend}")
+        raise InputError(f"{value!r} is negative; {hint}")
     if count > LARGEST_COUNT:
-        raise InputError(f"{value!r} is over the limit of {LARGEST_COUNT:.0e}; {mend}")
+        raise InputError(f"{value!r} is over the limit of {LARGEST_COUNT:.0e}; {hint}")
     if count != count.to_integral_value():
-        raise InputError(f"{value!r} is not a whole number; {mend}")
+        raise InputError(f"{value!r} is not a whole number; {hint}")
     return int(count)
 
 
 def parse_amount(value: object, *, most: float) -> float:
-    """A plain number above zero whose unit is in the name of its key, such as a price in `usd_per_hour`."""
-    mend = "write a plain number such as 2.5."
-    number, unit = _split(value, mend)
+    """Parses a positive number without a unit. The key's name gives the unit, as in `usd_per_hour`."""
+    hint = "write a plain number such as 2.5."
+    number, unit = _split(value, hint)
     if unit:
-        raise InputError(f"{value!r} takes no unit; {mend}")
+        raise InputError(f"{value!r} takes no unit; {hint}")
     if not 1e-9 <= number <= most:
-        raise InputError(f"{value!r} must be above 0 and at most {most:,.0f}; {mend}")
+        raise InputError(f"{value!r} must be above 0 and at most {most:,.0f}; {hint}")
     return float(number)
 
 
@@ -166,7 +166,7 @@ def parse_count_between(value: object, least: int, most: int) -> int:
 
 
 def parse_between(value: object, least: float, most: float) -> float:
-    """A plain number, which may be zero if `least` is."""
+    """Parses a number without a unit. Zero is allowed only if `least` is zero."""
     if least == 0 and re.fullmatch(r"0+\.?0*", str(value).strip()):
         return 0.0
     with suppress(InputError):
@@ -194,25 +194,25 @@ def parse_switch(value: object) -> bool:
     return _TRUTHS[word]
 
 
-def _split(value: object, mend: str) -> tuple[Decimal, str]:
-    """The number, exactly as written, and whatever follows it."""
+def _split(value: object, hint: str) -> tuple[Decimal, str]:
+    """Returns the number, without rounding, and the text that follows it."""
     if isinstance(value, int) and value.bit_length() > 256:  # str() refuses very long integers
-        raise InputError(f"the number is absurdly large; {mend}")
+        raise InputError(f"the number is absurdly large; {hint}")
     text = str(value).strip()
     found = _NUMBER_AND_UNIT.fullmatch(text) if len(text) <= _LONGEST_TEXT else None
     if found is None:
         hint = " (decimals take a point)" if re.search(r"[0-9],[0-9]", text) else ""
-        raise InputError(f"{text[:_LONGEST_TEXT]!r} is not a finite number{hint}; {mend}")
+        raise InputError(f"{text[:_LONGEST_TEXT]!r} is not a finite number{hint}; {hint}")
     return Decimal(found[1].replace(",", "")), "".join(found[2].split())
 
 
 def _unit_key(unit: str, kind: Kind) -> str:
-    """One spelling of a unit. Letter case is dropped except where it bears meaning: B and b, MW and mW."""
+    """Normalizes a unit. Letter case is kept only where it matters: B and b, and MW and mW."""
     if unit in ("mW", "MW"):
         return unit
     if kind == "joules/byte":
         return re.sub(r"/b$", "/bit", re.sub(r"/B$", "/byte", unit)).casefold()
-    if kind in ("bytes", "page"):  # "gb" can only be a lazy GB, while "Gb" says bits and is refused
+    if kind in ("bytes", "page"):  # "gb" can only mean GB, while "Gb" means bits and is refused
         return re.sub(r"(B|(?i:bytes))$", "byte", unit.upper() if unit.islower() else unit).casefold()
     if kind == "bytes/s":
         amount = re.sub(r"(?i)(/sec|/s|ps)$", "/s", unit)
@@ -222,7 +222,7 @@ def _unit_key(unit: str, kind: Kind) -> str:
 
 
 def format_si(value: float, unit: str) -> str:
-    """Three significant digits and a decimal prefix: 3.35e12 and "B/s" give "3.35 TB/s"."""
+    """Uses three significant digits and a decimal prefix: 3.35e12 and "B/s" give "3.35 TB/s"."""
     if value == 0 or not math.isfinite(value):
         return f"{value:g} {unit}".rstrip()
     prefixes = ["p", "n", "u", "m", "", *"kMGTPEZY"]
@@ -235,7 +235,7 @@ def format_si(value: float, unit: str) -> str:
 
 
 def format_bytes(value: float) -> str:
-    """In decimal units: 1 GB is 10^9 bytes."""
+    """Uses decimal units, in which 1 GB is 10^9 bytes."""
     return f"{value:.3g} B" if abs(value) < 1 else format_si(value, "B")
 
 

@@ -15,12 +15,12 @@ from tokenroof.base.units import parse_count_between
 
 Task = TypeVar("Task")
 TaskResult = TypeVar("TaskResult")
-Advance = Callable[[int, int], None]  # told how much of a long job is done, out of how much
+Advance = Callable[[int, int], None]  # a progress callback, which takes the work done and the total
 
 _MOST_WORKERS = 1024
 _CONNECT_TIMEOUT_S = 10
-# Starting a worker costs over half a second, which a short job would never win back.
-_ALONE_FOR_S = 5.0
+# Starting a worker takes over half a second, so a job first runs in this process for this long.
+_SERIAL_FOR_S = 5.0
 _PARENT_CHECK_S = 0.5
 
 
@@ -49,11 +49,11 @@ def workers_of(cluster: str | None, workers: int | str | None) -> Iterator[Worke
 def _local(processes: int | None) -> Iterator[Workers]:
     """loky, unlike multiprocessing, starts workers without running the caller's script again."""
     pools: list[Any] = []
-    alone_until = time.monotonic() + (0.0 if processes else _ALONE_FOR_S)
+    serial_until = time.monotonic() + (0.0 if processes else _SERIAL_FOR_S)
 
     def run(work: Callable[[Task], TaskResult], tasks: Sequence[Task]) -> Iterator[TaskResult]:
         left = deque(tasks)
-        while left and (len(left) == 1 or processes == 1 or time.monotonic() < alone_until):
+        while left and (len(left) == 1 or processes == 1 or time.monotonic() < serial_until):
             yield work(left.popleft())
         if left:
             import loky
@@ -77,14 +77,14 @@ def _local(processes: int | None) -> Iterator[Workers]:
 
 
 def _start_worker(parent: int) -> None:
-    """On Ctrl-C the parent ends the workers, so that the terminal shows no traceback of theirs."""
+    """Workers ignore Ctrl-C, so that they print no tracebacks. The parent ends them."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":  # where an orphan's parent id changes
         threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
 
 def _end_with(parent: int) -> None:
-    """A worker whose parent was killed would wait for ever to hand over its result."""
+    """Without this, a worker whose parent was killed would wait forever to deliver its result."""
     while os.getppid() == parent:
         time.sleep(_PARENT_CHECK_S)
     os._exit(1)

@@ -1,1 +1,1 @@
-"""Measurements from real machines, and what they say about the cost model's constants."""
+"""Reads measurements from real machines, scores the cost model against them, and fits its constants."""

@@ -14,7 +14,7 @@ _LARGEST_NUMBER = 1e18
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """Getters take dotted paths, one for each version of a format, and use the first that is present."""
+    """Each getter takes a dotted path for each version of a format, and uses the first that is present."""
 
     fields: Any
     place: str  # the file and line, for messages

@@ -1,4 +1,4 @@
-"""Result files of benchmark tools, told apart by their keys, as rows of a table of points."""
+"""Reads benchmark tools' result files as rows of a table of points. Each tool is recognized by its keys."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from tokenroof.calibration.load_generators import aiperf_row, guidellm_row, sgla
 
 Reader = Callable[[Record], BenchRow | None]
 
-# A run is read by the first reader whose keys it has all of.
+# Each run goes to the first reader whose keys are all present.
 _READERS: list[tuple[tuple[str, ...], Reader]] = [
     (("completed", "total_output_tokens", "dataset_name", "total_output_tokens_retokenized"), sglang_row),
     (("completed", "total_output_tokens", "server_info"), sglang_row),
@@ -23,7 +23,7 @@ _READERS: list[tuple[tuple[str, ...], Reader]] = [
     (("error_request_count.avg",), aiperf_row),
     (("n_prompt", "avg_ns"), llama_bench.llama_bench_row),
 ]
-_TELLTALE_KEY = re.compile(
+_IDENTIFYING_KEY = re.compile(
     r'"(model_id|total_output_tokens|benchmarks|request_latency|error_request_count|n_prompt)"\s*:'
 )
 _JSON_START = re.compile(r"\s*[\[{]")
@@ -31,7 +31,7 @@ _SPACE = re.compile(r"\s*")
 
 
 def read_bench_results(path: Path) -> list[dict[str, object]] | None:
-    """A row for each run, with only the columns that the file records; None for any other kind of file."""
+    """Returns a row for each run, with the columns that the file records. Other kinds of file give None."""
     runs = _runs(path)
     if not any(_reader(run) for run in runs):
         return None
@@ -61,7 +61,7 @@ def _runs(path: Path) -> list[Record]:
         opening = text[:10_000]
         is_llama_bench = "avg_ns" in opening and "build_commit" in opening
         return _llama_bench_csv(path) if is_llama_bench and not opening.startswith("PAR1") else []
-    if not _TELLTALE_KEY.search(text):
+    if not _IDENTIFYING_KEY.search(text):
         return []
     runs = []
     for document in _json_documents(path, text):
@@ -76,7 +76,7 @@ def _runs(path: Path) -> list[Record]:
 
 
 def _json_documents(path: Path, text: str) -> Iterator[Record]:
-    """Each JSON value in turn. Appended results may share a line, and an indented one spans many."""
+    """Yields each JSON value. Appended results may share a line, and an indented one spans many lines."""
     decoder = json.JSONDecoder()
     start, end, line = 0, 0, 1
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
@@ -87,7 +87,7 @@ def _json_documents(path: Path, text: str) -> Iterator[Record]:
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{path}, line {getattr(error, 'lineno', line)}: the JSON is broken or cut off; "
-                "mend that line, or run the benchmark again."
+                "fix that line, or run the benchmark again."
             ) from None
         yield Record(fields, f"{path}, line {line}")
 

@@ -1,4 +1,4 @@
-"""Corrections for a user's own machine, and whether its measurements are normal."""
+"""Fits correction factors for a user's own machine, and judges whether its measurements are normal."""
 
 from dataclasses import dataclass
 
@@ -21,9 +21,9 @@ _ADVICE = {
     FAR_SLOWER: "check that CUDA graphs are on, that clocks and power are not limited, and that neither the "
     "host nor the client is saturated",
 }
-# Slower than the 80% interval by this factor again.
+# A point is far slower than expected if it is this many times slower than the end of the 80% interval.
 _FAR = 1.25
-# With fewer than about two points a factor, the fit partly follows their noise.
+# With fewer than about two points per factor, the fit partly follows their noise.
 _FEW_POINTS = 2 * len(FACTORS)
 _WEIGHTS = {"speed": 1.0, "ttft_ms": TTFT_WEIGHT, "power_w_per_device": 1.0}
 
@@ -47,7 +47,7 @@ class MeasuredPoint:
 class Calibration(Result):
     profile: str | None  # the file that was written
     before: Scores
-    after: Scores  # on the points that it was fitted to
+    after: Scores  # scored on the same points that were fitted
     machines: list[Machine]
     points: list[MeasuredPoint]
     warnings: list[str]
@@ -70,7 +70,7 @@ def calibrate(
     verdicts = _verdicts(data, metrics)
     if not any(verdicts):
         raise InputError(
-            "no point has a figure to fit; give a TPOT, throughput, TTFT, end-to-end time or power."
+            "no point has a metric to fit; give a TPOT, throughput, TTFT, end-to-end time or power."
         )
     usable = (verdicts != "") & (verdicts != IMPOSSIBLE)
     after, machines = {metric: data.predicted[metric].copy() for metric in METRICS}, []
@@ -89,8 +89,9 @@ def calibrate(
         if count := int(np.sum(verdicts == verdict)):
             warnings.append(f"{verdict.capitalize()} ({count:,} of the points): {advice}.")
     warnings += [
-        f"The error after is on the fitted points themselves, and {machine.engine} on {machine.hardware} has "
-        f"only {machine.points}: expect more on other workloads. Measure more lengths and concurrencies."
+        f"The error after calibration is measured on the fitted points, and {machine.engine} on "
+        f"{machine.hardware} has only {machine.points}. Expect a larger error on other workloads, or measure "
+        "more lengths and concurrencies."
         for machine in machines
         if machine.points < _FEW_POINTS
     ]
@@ -111,7 +112,7 @@ def calibrate(
 
 
 def fit_machine(data: Measurements, rows: Array, constants: Constants, hardware: str, engine: str) -> Machine:
-    """Each factor is drawn towards 1, so few points move only what they clearly show."""
+    """Each factor is regularized towards 1, so a few points change it only if they clearly disagree."""
     speed = data.speed_metric()
     weights = {metric: rows * (speed == metric) * _WEIGHTS["speed"] for metric in METRICS}
     weights["power_w_per_device"] = rows * _WEIGHTS["power_w_per_device"]
@@ -122,7 +123,7 @@ def fit_machine(data: Measurements, rows: Array, constants: Constants, hardware:
 
 
 def _leading_metrics(data: Measurements) -> Array:
-    """The figure that each row is judged by."""
+    """Returns the name of the metric that each row is judged by."""
     metrics = data.speed_metric()
     for metric in ("ttft_ms", "power_w_per_device"):
         metrics[(metrics == "") & np.isfinite(data.measured[metric])] = metric
@@ -130,20 +131,20 @@ def _leading_metrics(data: Measurements) -> Array:
 
 
 def _verdicts(data: Measurements, metrics: Array) -> Array:
-    """Empty for a row that cannot be judged."""
+    """The verdict is empty for a row that cannot be judged."""
     verdicts = np.full(len(metrics), "", dtype=object)
     bounds = _rooflines(data)
     for metric in set(metrics) - {""}:
         is_rate = np.full(len(metrics), metric == "output_tok_s")
         slowness = -Compared(data.predicted[metric], data.measured[metric], is_rate).log_ratio
-        band = np.log(data.band_factors["ttft" if metric == "ttft_ms" else "speed"])
+        width = np.log(data.interval_factors["ttft" if metric == "ttft_ms" else "speed"])
         judged = np.select(
             [
                 Compared(bounds[metric], data.measured[metric], is_rate).log_ratio > 0,
                 np.full(len(metrics), metric == "power_w_per_device"),
-                slowness > band + np.log(_FAR),
-                slowness > band,
-                slowness < -band,
+                slowness > width + np.log(_FAR),
+                slowness > width,
+                slowness < -width,
             ],
             [IMPOSSIBLE, "normal", FAR_SLOWER, "slower than expected", "faster than expected"],
             "normal",
@@ -154,18 +155,18 @@ def _verdicts(data: Measurements, metrics: Array) -> Array:
 
 
 def _rooflines(data: Measurements) -> dict[str, Array]:
-    """The best that the datasheet allows. Latencies leave out all waiting, which a scheduler might avoid."""
+    """Returns the best that the datasheet allows. Latencies omit queueing, which a scheduler might avoid."""
     bounds = {metric: np.full(data.labels.height, np.nan) for metric in METRICS}
     for case in data.cases:
         run = case.run(Efficiency(power=case.deployment.efficiency.power))
         decode, prefill = run.phases
-        step_ms, outputs = decode.spent.seconds * 1e3, case.lengths.output_tokens
+        step_ms, outputs = decode.cost.seconds * 1e3, case.lengths.output_tokens
         bounds["tpot_ms"][case.rows] = step_ms
         bounds["e2e_ms"][case.rows] = step_ms * (outputs - 1)
-        bounds["output_tok_s"][case.rows] = run.running * outputs / run.life
+        bounds["output_tok_s"][case.rows] = run.running * outputs / run.service_s
         batch = prefill.load.busiest
         bounds["ttft_ms"][case.rows] = (
-            prefill.spent.seconds * 1e3 / np.maximum(batch.prompts, 1 / batch.chunks)
+            prefill.cost.seconds * 1e3 / np.maximum(batch.prompts, 1 / batch.chunks)
         )
     return bounds
 

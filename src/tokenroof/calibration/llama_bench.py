@@ -1,4 +1,4 @@
-"""llama-bench's tests as points: one sequence, run once to its end."""
+"""Reads llama-bench's tests as points. Each test runs one sequence to its end."""
 
 import re
 
@@ -10,7 +10,7 @@ NUMBER_FIELDS = ("n_prompt", "n_gen", "n_depth", "avg_ns", "model_size", "model_
 _FLOATS = {"f32": "fp32", "f16": "fp16"}
 _QUANTISATION = re.compile(r"\b(?:b?f|mxfp|[it]?q)(\d{1,2})\w*")
 _K_QUANT_SIZES = {" - small": "_s", " - medium": "_m", " - large": "_l"}
-# Scales, and tensors that are kept wider, add up to this many bits a weight to a format's own.
+# Scales, and tensors kept in a wider type, add up to this many bits per weight to a format's own bits.
 _MOST_EXTRA_BITS = 3
 
 
@@ -45,7 +45,7 @@ def _test(record: Record) -> BenchRow:
     if not steps:
         return lengths | {"output_tokens": 1, "measured_ttft_ms": ms}
     if prompt:
-        tokens = steps + 1  # the prompt's own pass gives the first
+        tokens = steps + 1  # the prefill step produces the first token
         timing: BenchRow = {"measured_e2e_ms": ms}
     else:
         tokens = steps
@@ -73,7 +73,7 @@ def _devices(record: Record, warnings: list[str]) -> BenchRow:
         warnings.append(f"Only {str(chosen)[:40]} of {listed[:200]} ran; give --hardware and --pp.")
         return {}
     if len(set(used)) > 1:
-        warnings.append(f"The model was spread over unlike devices ({listed[:200]}); give --hardware.")
+        warnings.append(f"The model was spread over different devices ({listed[:200]}); give --hardware.")
     return {
         "hardware": used[0] if len(set(used)) == 1 else None,
         "tp": 1 if split == "layer" else len(used),
@@ -82,7 +82,7 @@ def _devices(record: Record, warnings: list[str]) -> BenchRow:
 
 
 def _weight_dtype(record: Record, warnings: list[str]) -> str | None:
-    """The label's format, if the size of the file bears it out."""
+    """Returns the format that the label names, if the size of the file agrees with it."""
     label = (record.text("model_type") or "").lower()
     for words, suffix in _K_QUANT_SIZES.items():
         label = label.replace(words, suffix)

@@ -1,4 +1,4 @@
-"""Where each load generator keeps its figures. A reader gives None for a run that completed nothing."""
+"""One reader for each load generator's results. A reader returns None if no request completed."""
 
 import math
 
@@ -27,7 +27,7 @@ _SPECULATION = "The server used speculative decoding, so its TPOT is not that of
 
 def vllm_row(record: Record) -> BenchRow | None:
     setup = recorded(source="vllm-bench", model=record.text("model_id"), engine=_engine(record))
-    # `--metadata tp=4` is the only way in which the file records a set-up.
+    # The file records the deployment only if the user passed it, as in `--metadata tp=4`.
     setup |= recorded(**{name: record.text(name) for name in _METADATA_NAMES})
     setup |= recorded(**{name: record.count(name) for name in _METADATA_COUNTS})
     warnings = [_SPECULATION] if record.get("spec_decode_acceptance_rate") else []
@@ -56,7 +56,7 @@ def sglang_row(record: Record) -> BenchRow | None:
     if server.get("speculative_algorithm") or record.get("accept_length"):
         warnings.append(_SPECULATION)
     if server.text("disaggregation_mode") in ("prefill", "decode"):
-        warnings.append("Prefill and decode ran on separate servers, and the set-up is that of only one.")
+        warnings.append("Prefill and decode ran on separate servers, and the file describes only one.")
     if (cached := record.number("cache_report.total_cached_tokens")) is not None:
         setup["cached_tokens"] = cached / (record.count("completed") or 1)
     elif record.text("dataset_name") == "generated-shared-prefix":
@@ -88,7 +88,7 @@ def _serving_row(record: Record, setup: BenchRow, warnings: list[str], replicas:
         requests_per_s=completed / record.positive("duration"),
         is_paced=is_paced or record.get("ramp_up_strategy") is not None,
         concurrency_limit=record.count("max_concurrency"),
-        # The totals, because the two tools draw lengths from a requested range in opposite ways.
+        # The totals are used because the two tools interpret a requested range of lengths in opposite ways.
         input_tokens=record.positive("total_input_tokens") / completed,
         output_tokens=record.positive("total_output_tokens") / completed,
         ttft_ms=record.number("mean_ttft_ms"),
@@ -102,7 +102,7 @@ def _serving_row(record: Record, setup: BenchRow, warnings: list[str], replicas:
 
 
 def guidellm_row(record: Record) -> BenchRow | None:
-    """One of a report's benchmarks. The second of two paths is that of GuideLLM 0.3."""
+    """Reads one benchmark of a report. Where there are two paths, the second is for GuideLLM 0.3."""
     totals = Record(record.get("metrics.request_totals", "request_totals"), record.place)
     if totals.count("successful") == 0:
         return None
@@ -116,7 +116,7 @@ def guidellm_row(record: Record) -> BenchRow | None:
         completed=totals.positive("successful"),
         failed=totals.count("errored") or 0,
         requests_per_s=record.positive("metrics.requests_per_second.successful.mean"),
-        # A throughput run ramps up to a limit that it seldom reaches, so it is no closed loop either.
+        # A throughput run ramps up to a limit that it seldom reaches, so it is not a closed loop either.
         is_paced=kind not in ("synchronous", "concurrent"),
         concurrency_limit=limit,
         input_tokens=record.positive("metrics.prompt_token_count.successful.mean"),
@@ -125,7 +125,7 @@ def guidellm_row(record: Record) -> BenchRow | None:
         # Its time_per_output_token_ms includes the first token.
         tpot_ms=record.number("metrics.inter_token_latency_ms.successful.mean"),
         e2e_ms=latency_s and latency_s * 1e3,
-        # The total has the tokens of requests that the end of the run cut off.
+        # The total includes the tokens of requests that were still running when the run ended.
         output_tok_s=record.number(
             "metrics.output_tokens_per_second.total.mean", "metrics.output_tokens_per_second.successful.mean"
         ),
@@ -134,7 +134,7 @@ def guidellm_row(record: Record) -> BenchRow | None:
 
 
 def aiperf_row(record: Record) -> BenchRow | None:
-    """AIPerf, whose early versions have `loadgen` for `phases`, and its forerunner GenAI-Perf."""
+    """Reads AIPerf and its predecessor GenAI-Perf. Early versions have `loadgen` in place of `phases`."""
     failed = record.number("error_request_count.avg") or 0
     if failed and not record.number("request_count.avg"):
         return None
@@ -144,7 +144,7 @@ def aiperf_row(record: Record) -> BenchRow | None:
         if not phase.get("exclude_from_results") and phase.text("name") != "warmup"
     ]
     if len(phases) > 1:
-        raise record.error("the figures mix several phases of load")
+        raise record.error("the results mix several phases of load")
     settings = record.get("input_config.loadgen", "input_config.perf_analyzer.stimulus", "input_config")
     load = phases[0] if phases else Record(settings, record.place)
     limit = load.count("concurrency")

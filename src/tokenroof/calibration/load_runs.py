@@ -1,21 +1,21 @@
-"""A load generator's run as a steady-state point, whichever tool recorded it."""
+"""Converts a load generator's run into a steady-state point, whichever tool recorded it."""
 
 from dataclasses import dataclass, field
 
 from tokenroof.calibration.bench_record import BenchRow, Record, recorded
 from tokenroof.workloads.presets import REQUESTS_PER_CLIENT
 
-# A run within a factor of two of what a closed-loop estimate sends is alike.
+# A run is comparable to a closed-loop estimate if it sends between half and twice as many requests.
 _USUAL_REQUESTS_PER_SLOT = (REQUESTS_PER_CLIENT / 2, REQUESTS_PER_CLIENT * 2)
-# A paced run that keeps its limit on concurrency this full is held back by the limit, not by the pace.
+# If a run at a set rate uses this share of its concurrency limit, the limit sets the load, not the rate.
 _SATURATED_SHARE = 0.9
-# Without streaming all tokens arrive together, and tools report a TPOT of about nothing.
+# Without streaming, all tokens arrive together, and tools report a TPOT of nearly zero.
 _SHORTEST_STREAMED_TPOT_MS = 0.005
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LoadRun:
-    """Means over the completed requests. TPOT is (end to end - TTFT) / (output tokens - 1)."""
+    """Lengths and times are means over completed requests. TPOT is (e2e - TTFT) / (output tokens - 1)."""
 
     record: Record
     setup: BenchRow
@@ -43,12 +43,12 @@ def as_point(run: LoadRun) -> BenchRow:
     if run.failed > 0:
         warnings.append(
             f"{run.failed:.0f} of {run.completed + run.failed:.0f} requests failed; "
-            "the figures cover the rest, and may understate the load."
+            "the metrics cover the rest, and may understate the load."
         )
     ttft_ms, tpot_ms = run.ttft_ms or None, run.tpot_ms if run.output_tokens > 1 else None
     if tpot_ms is not None and tpot_ms < _SHORTEST_STREAMED_TPOT_MS:
         ttft_ms = tpot_ms = None
-        warnings.append("The answers were not streamed, so TTFT and TPOT are left out.")
+        warnings.append("The responses were not streamed, so TTFT and TPOT are left out.")
     measured = recorded(
         measured_ttft_ms=ttft_ms,
         measured_tpot_ms=tpot_ms,
@@ -58,7 +58,7 @@ def as_point(run: LoadRun) -> BenchRow:
     mode, concurrency, left_out, warning = _load(run)
     measured = {name: value for name, value in measured.items() if name not in left_out}
     if not measured:
-        raise run.record.error("no figure is usable (a run at a set request rate needs a streamed TPOT)")
+        raise run.record.error("no metric is usable (a run at a set request rate needs a streamed TPOT)")
     if run.replicas > 1:
         warnings.append(f"Concurrency and throughput are those of one of the {run.replicas} replicas.")
     return {
@@ -74,7 +74,7 @@ def as_point(run: LoadRun) -> BenchRow:
 
 
 def _load(run: LoadRun) -> tuple[str, float, tuple[str, ...], str | None]:
-    """The mode and concurrency that stand for the run, the figures that they cannot explain, and why."""
+    """Returns the run's mode and concurrency, the metrics that they cannot explain, and a warning."""
     limit = run.concurrency_limit
     if run.is_paced:
         in_flight = _mean_in_flight(run)
@@ -88,7 +88,7 @@ def _load(run: LoadRun) -> tuple[str, float, tuple[str, ...], str | None]:
             return "closed", in_flight, left_out, warning
     if not limit:
         warning = (
-            "All requests were sent at once, so TTFT and end-to-end time hold the queue and are left out."
+            "All requests were sent at once, so TTFT and end-to-end time include queueing and are left out."
         )
         return "offline", run.completed, ("measured_ttft_ms", "measured_e2e_ms"), warning
     concurrency = min(limit, run.completed + max(run.failed, 0))
@@ -97,7 +97,7 @@ def _load(run: LoadRun) -> tuple[str, float, tuple[str, ...], str | None]:
         return "closed", concurrency, (), None
     warning = (
         f"{run.completed:.0f} requests ran at concurrency {concurrency:.0f}, where an estimate assumes "
-        f"{REQUESTS_PER_CLIENT * concurrency:.0f}: the opening burst weighs differently in mean TTFT and "
+        f"{REQUESTS_PER_CLIENT * concurrency:.0f}: the initial burst has a different effect on mean TTFT and "
         "throughput."
     )
     return "closed", concurrency, (), warning

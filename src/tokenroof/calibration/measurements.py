@@ -1,4 +1,4 @@
-"""Measured points, with the predictions for them and the means to predict them under other constants."""
+"""Measured points and their predictions, which can be recomputed with other constants."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -32,14 +32,14 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Case:
-    """Rows that share a deployment."""
+    """A group of rows that share a deployment."""
 
     rows: RowIndices
     memory: MemoryBudget
     mode: str
     lengths: Lengths
     concurrency: Values
-    median: Values  # whether each row's measured TTFT is one
+    median: Values  # whether each row's measured TTFT is a median
 
     @property
     def deployment(self) -> Deployment:
@@ -53,33 +53,36 @@ class Case:
         run = self.run(efficiency_of(self.deployment.device, self.deployment.engine, constants))
         return self.as_measured(speed_metrics(run, self.lengths, self.deployment.sharding.devices))
 
-    def as_measured(self, figures: dict[str, Values]) -> dict[str, Values]:
-        return figures | {"ttft_ms": np.where(self.median, figures["ttft_p50_ms"], figures["ttft_ms"])}
+    def as_measured(self, values: dict[str, Values]) -> dict[str, Values]:
+        return values | {"ttft_ms": np.where(self.median, values["ttft_p50_ms"], values["ttft_ms"])}
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """Arrays have a cell for each row, and NaN where there is no figure."""
+    """Each array has one element per row, which is NaN where there is no value."""
 
-    labels: pl.DataFrame  # LABELS, the mode, and the error of a row that has no answer
+    labels: pl.DataFrame  # LABELS, the mode, and the error of a row that could not be estimated
     measured: dict[str, Array]  # by metric
-    predicted: dict[str, Array]  # by metric, as `estimate` answers
-    band_factors: dict[str, Array]  # by "speed" and "ttft"
+    predicted: dict[str, Array]  # by metric, as `estimate` predicts them
+    interval_factors: dict[
+        str, Array
+    ]  # the 80% interval's upper end over the prediction, for "speed" and "ttft"
     cases: list[Case]
+    has_valid_rows: bool  # whether any row has valid options, even if it does not fit
 
     def predict(self, constants: Constants, among: Array) -> dict[str, Array]:
-        """For the cases that have any of these rows. Constants of shape (n, 1) give n sets of predictions."""
+        """Predicts the cases that have any row in `among`. Constants of shape (n, 1) give n predictions."""
         shape = np.broadcast_shapes((self.labels.height,), *map(np.shape, constants.values()))
         predicted = {metric: np.full(shape, np.nan) for metric in METRICS}
         for case in self.cases:
             if among[case.rows].any():
-                figures = case.predict(constants)
+                values = case.predict(constants)
                 for metric in METRICS:
-                    predicted[metric][..., case.rows] = figures[metric]
+                    predicted[metric][..., case.rows] = values[metric]
         return predicted
 
     def speed_metric(self) -> Array:
-        """What stands for each row's speed: TPOT in a closed loop, else throughput, else what there is."""
+        """Chooses each row's speed metric. It prefers TPOT in a closed loop, and otherwise throughput."""
         closed = (self.labels["mode"] == "closed").to_numpy()
         chosen = np.full(self.labels.height, "", dtype=object)
         for metric, applies in (
@@ -97,7 +100,7 @@ def measurements_of(table: PointTable, scenario: Scenario, library: Library) -> 
     measured = {metric: table.positive_numbers(f"measured_{metric}") for metric in METRICS}
     stat = table.texts("stat", "").str.to_lowercase().to_numpy()
     if "stat" in table.frame.columns:
-        # A mean TTFT is about twice the median, so one that does not say which it is cannot be scored.
+        # A mean TTFT is about twice the median, so a TTFT cannot be scored unless `stat` says which it is.
         measured["ttft_ms"] = np.where(np.isin(stat, (*_MEANS, *_MEDIANS)), measured["ttft_ms"], np.nan)
     if not any(np.isfinite(column).any() for column in measured.values()):
         raise InputError(
@@ -111,25 +114,25 @@ def measurements_of(table: PointTable, scenario: Scenario, library: Library) -> 
     labels["error"] = np.full(height, None, dtype=object)
     predicted = {metric: np.full(height, np.nan) for metric in METRICS}
     factors = {kind: np.full(height, np.nan) for kind in ("speed", "ttft")}
-    cases = []
+    cases, has_valid_rows = [], False
     for outcome in outcomes(scenario, table, library):
-        rows = outcome.rows
+        rows, has_valid_rows = outcome.rows, has_valid_rows or outcome.pool is not None
         if not isinstance(outcome, Evaluation):
             labels["error"][rows] = outcome.reason
             continue
         median = np.isin(stat[rows], _MEDIANS)
         case = Case(rows, outcome.pool.memory, outcome.mode, outcome.lengths, outcome.concurrency, median)
         cases.append(case)
-        figures, deployment = outcome.metrics, case.deployment
-        for metric, values in case.as_measured(figures).items():
+        values, deployment = outcome.metrics, case.deployment
+        for metric, column in case.as_measured(values).items():
             if metric in METRICS:
-                predicted[metric][rows] = values
-        factors["speed"][rows] = figures["output_tok_s_high"] / figures["output_tok_s"]
-        factors["ttft"][rows] = figures["ttft_ms_high"] / figures["ttft_ms"]
+                predicted[metric][rows] = column
+        factors["speed"][rows] = values["output_tok_s_high"] / values["output_tok_s"]
+        factors["ttft"][rows] = values["ttft_ms_high"] / values["ttft_ms"]
         labels["model"][rows], labels["mode"][rows] = deployment.model.name, case.mode
         labels["hardware"][rows], labels["engine"][rows] = deployment.device.name, deployment.engine.name
     frame = pl.DataFrame([pl.Series(name, list(cells), pl.String) for name, cells in labels.items()])
-    return Measurements(frame, measured, predicted, factors, cases)
+    return Measurements(frame, measured, predicted, factors, cases, has_valid_rows)
 
 
 def joined(parts: Sequence[Measurements]) -> Measurements:
@@ -144,6 +147,7 @@ def joined(parts: Sequence[Measurements]) -> Measurements:
         labels=pl.concat(part.labels for part in parts),
         measured=stacked([part.measured for part in parts]),
         predicted=stacked([part.predicted for part in parts]),
-        band_factors=stacked([part.band_factors for part in parts]),
+        interval_factors=stacked([part.interval_factors for part in parts]),
         cases=cases,
+        has_valid_rows=any(part.has_valid_rows for part in parts),
     )

@@ -1,4 +1,4 @@
-"""Errors of predictions: |predicted / measured - 1|."""
+"""Scores predictions by their relative error, |predicted / measured - 1|."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,24 +8,24 @@ import numpy as np
 
 from tokenroof.calibration.measurements import Array, Measurements
 
-_UNANSWERED_ERROR = 1.0
+_ERROR_IF_INFEASIBLE = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Errors:
-    """Shares, so 0.1 is 10%. A row with no answer counts as an error of 1."""
+    """Errors are fractions, so 0.1 is 10%. A row that could not be estimated counts as an error of 1."""
 
     rows: int
     answered: int
     median: float
     mean: float
     p90: float
-    bias: float | None  # the median of predicted over measured, less 1; for speed, of the time a token takes
-    band_coverage: float | None  # rows inside their 80% interval
+    bias: float | None  # the median of predicted / measured - 1; for speed, it compares times per token
+    band_coverage: float | None  # the share of rows inside their 80% prediction interval
 
 
 class Compared(NamedTuple):
-    """One figure for every row. It is scored where `measured` is not NaN."""
+    """One metric's values for all rows. A row is scored if `measured` is not NaN."""
 
     predicted: Array
     measured: Array
@@ -33,20 +33,20 @@ class Compared(NamedTuple):
 
     @property
     def log_ratio(self) -> Array:
-        """Above zero where the prediction is the slower or the larger."""
+        """This is positive where the prediction is slower, or larger, than the measurement."""
         logs: Array = np.log(self.predicted / self.measured) * np.where(self.is_rate, -1, 1)
         return logs
 
-    def errors(self, among: Array | bool = True, band_factors: Array | None = None) -> Errors | None:
+    def errors(self, among: Array | bool = True, interval_factors: Array | None = None) -> Errors | None:
         scored = np.isfinite(self.measured) & among
         if not scored.any():
             return None
-        errors = np.nan_to_num(np.abs(self.predicted / self.measured - 1)[scored], nan=_UNANSWERED_ERROR)
+        errors = np.nan_to_num(np.abs(self.predicted / self.measured - 1)[scored], nan=_ERROR_IF_INFEASIBLE)
         logs = self.log_ratio[scored]
         answered = np.isfinite(logs)
         coverage = None
-        if band_factors is not None and np.isfinite(band_factors[scored]).any():
-            coverage = float(np.mean(np.abs(logs) <= np.log(band_factors[scored])))
+        if interval_factors is not None and np.isfinite(interval_factors[scored]).any():
+            coverage = float(np.mean(np.abs(logs) <= np.log(interval_factors[scored])))
         return Errors(
             rows=len(errors),
             answered=int(answered.sum()),
@@ -59,12 +59,12 @@ class Compared(NamedTuple):
 
 
 def compared(data: Measurements, predicted: Mapping[str, Array]) -> dict[str, Compared]:
-    """By the name of the score: speed, ttft, power and energy."""
+    """The keys of the result are speed, ttft, power and energy."""
     metric = data.speed_metric()
     metrics = ("tpot_ms", "output_tok_s", "e2e_ms")
 
-    def speed(figures: Mapping[str, Array]) -> Array:
-        return np.select([metric == each for each in metrics], [figures[each] for each in metrics], np.nan)
+    def speed(values: Mapping[str, Array]) -> Array:
+        return np.select([metric == each for each in metrics], [values[each] for each in metrics], np.nan)
 
     others = {"ttft": "ttft_ms", "power": "power_w_per_device", "energy": "energy_j_per_output_token"}
     never = np.zeros(len(metric), dtype=bool)

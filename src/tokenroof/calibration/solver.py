@@ -1,4 +1,4 @@
-"""Bounded, robust least squares over constants, on logarithms of predicted over measured."""
+"""Fits constants by bounded, robust least squares on log(predicted / measured)."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -9,10 +9,10 @@ from scipy.optimize import least_squares
 from tokenroof.calibration.measurements import Array, Measurements
 from tokenroof.cost.constants import Constants, ConstantSpec
 
-# TTFT scatters several times as much as speed.
+# TTFT is several times as noisy as speed.
 TTFT_WEIGHT = 0.15
-# A miss of about this much is ordinary; past it a row pulls no harder, so that a bad run cannot bend the fit.
-_ORDINARY_MISS = 0.08
+# Errors above this typical size count linearly, not squared, so that one bad run cannot distort the fit.
+_TYPICAL_ERROR = 0.08
 _STEP = 1e-4
 _TOLERANCE = 1e-5
 
@@ -24,23 +24,22 @@ def solve(
     fixed: Constants,
     guess: Constants | None = None,
 ) -> dict[str, float]:
-    """The values of `specs` that best explain the weighted figures, each drawn towards its start.
+    """Returns the values of `specs` that best fit the measurements, regularized towards their starts.
 
-    A figure of weight 1 that misses by the ordinary amount costs about as much as a constant that lies one
-    spread from its start.
+    A typical error in a measurement of weight 1 costs about as much as moving a constant by its `spread`.
     """
     names = [spec.name for spec in specs]
     start, low, high = (np.log([getattr(spec, part) for spec in specs]) for part in ("start", "low", "high"))
     spread = np.array([spec.spread for spec in specs])
-    misses = _weighted_misses(data, weights)
+    errors = _weighted_errors(data, weights)
 
     @lru_cache(maxsize=1)
     def residuals_around(*point: float) -> Array:
-        """At the point, then a step along each axis. The cost model broadcasts, so this is one pass."""
+        """Evaluates the point, and a small step along each axis, in one vectorized pass."""
         logs = np.vstack([point, point + _STEP * np.eye(len(point))])
         values = np.exp(logs).T[..., np.newaxis]
         constants = {**fixed, **dict(zip(names, values, strict=True))}
-        return np.concatenate([misses(constants), (logs - start) / spread], axis=-1)
+        return np.concatenate([errors(constants), (logs - start) / spread], axis=-1)
 
     def residuals(logs: Array) -> Array:
         return np.array(residuals_around(*logs)[0])
@@ -63,19 +62,17 @@ def solve(
     return {name: float(f"{value:.4g}") for name, value in zip(names, np.exp(found.x), strict=True)}
 
 
-def _weighted_misses(data: Measurements, weights: Mapping[str, Array]) -> Callable[[Constants], Array]:
+def _weighted_errors(data: Measurements, weights: Mapping[str, Array]) -> Callable[[Constants], Array]:
     used = {metric: (weight > 0) & np.isfinite(data.measured[metric]) for metric, weight in weights.items()}
     rows = np.any(list(used.values()), axis=0)
 
-    def misses(constants: Constants) -> Array:
+    def errors(constants: Constants) -> Array:
         predicted, parts = data.predict(constants, among=rows), []
         for metric, mask in used.items():
-            miss = (
-                np.nan_to_num(np.log(predicted[metric][..., mask] / data.measured[metric][mask]))
-                / _ORDINARY_MISS
-            )
+            ratio = predicted[metric][..., mask] / data.measured[metric][mask]
+            error = np.nan_to_num(np.log(ratio)) / _TYPICAL_ERROR
             # The square of this is the soft-L1 loss.
-            parts.append(miss * np.sqrt(2 * weights[metric][mask] / (np.sqrt(1 + miss**2) + 1)))
+            parts.append(error * np.sqrt(2 * weights[metric][mask] / (np.sqrt(1 + error**2) + 1)))
         return np.concatenate(parts, axis=-1)
 
-    return misses
+    return errors

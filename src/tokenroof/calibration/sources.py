@@ -1,4 +1,4 @@
-"""Measurements from users' files: tables of points, and the result files of benchmark tools."""
+"""Reads measurements from users' files: tables of points, and the result files of benchmark tools."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ from tokenroof.steady.points import PointTable, read_points
 
 Source = Path | pl.DataFrame
 
-# Calibration takes about 2 kB for each, so the limit of a table would need 40 GB.
+# Calibration takes about 2 kB per row, so the general limit on a table's rows would need 40 GB.
 MOST_MEASUREMENTS = 1_000_000
 _IF_UNRECORDED = {"engine": "it is taken as vllm", "tp": "the smallest that fits is taken"}
 
@@ -26,10 +26,10 @@ _IF_UNRECORDED = {"engine": "it is taken as vllm", "tp": "the smallest that fits
 def read_measurements(
     sources: Sequence[Source], scenario: Scenario, library: Library
 ) -> tuple[Measurements, list[str]]:
-    """Options fill a table's empty cells, and override a result file, whose names are a server's own."""
+    """Options fill a table's empty cells. They override a result file, whose names are the server's own."""
     if not sources:
         raise InputError("no measurements are given; name a table of points or a benchmark's result file.")
-    # A misspelt option is bad input, rather than the error of the rows that use it.
+    # A misspelled option is bad input, and must not become an error in each row that uses it.
     if scenario.model is not None:
         library.model(scenario)
     if scenario.hardware is not None:
@@ -63,21 +63,21 @@ def _as_point(
     if "cached_tokens" in point:
         point["cached_tokens"] = round(point["cached_tokens"])
 
-    faults = []
+    problems = []
     try:
         if "hardware" not in stated:
             point["hardware"] = hardware_named(run.get("hardware"), file)
     except InputError as error:
-        faults.append(str(error))
+        problems.append(str(error))
     try:
         if "model" not in stated:
             point["model"] = model_named(run.get("model"), run["source"], file, warnings)
-            if not faults:
+            if not problems:
                 _check_readable(point["model"], file, library)
     except InputError as error:
-        faults.append(str(error).replace(str(file), "It also", 1) if faults else str(error))
-    if faults:
-        raise InputError(" ".join(faults))
+        problems.append(str(error).replace(str(file), "It also", 1) if problems else str(error))
+    if problems:
+        raise InputError(" ".join(problems))
 
     warnings += [
         f"{file} does not record {name}, so {choice}; give --{name}."

@@ -1,4 +1,4 @@
-"""How well the cost model predicts a table of measurements."""
+"""Scores how well the cost model predicts a table of measurements."""
 
 from dataclasses import dataclass, field
 
@@ -8,12 +8,11 @@ from tokenroof.base.errors import InputError
 from tokenroof.base.results import Result
 from tokenroof.calibration.measurements import Array, Measurements
 from tokenroof.calibration.scores import Errors, compared
-from tokenroof.steady.estimator import is_misfit
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """None where the rows have no such measurement."""
+    """A score is None if the rows have no such measurement."""
 
     speed: Errors | None  # TPOT in a closed loop, and otherwise throughput
     ttft: Errors | None
@@ -29,17 +28,17 @@ class Validation(Scores, Result):
     by_model: dict[str, Scores]
     by_hardware: dict[str, Scores]
     by_engine: dict[str, Scores]
-    unanswered: dict[str, int]  # rows by reason
+    unanswered: dict[str, int]  # the number of rows that could not be estimated, by reason
     warnings: list[str]
     frame: pl.DataFrame = field(repr=False, compare=False)  # each row's labels, measurements and predictions
 
 
 def validate(data: Measurements, warnings: list[str]) -> Validation:
-    figures = compared(data, data.predicted)
+    values = compared(data, data.predicted)
 
     def scores(among: Array | bool) -> Scores:
         return Scores(
-            **{name: each.errors(among, data.band_factors.get(name)) for name, each in figures.items()}
+            **{name: each.errors(among, data.interval_factors.get(name)) for name, each in values.items()}
         )
 
     def by(label: str) -> dict[str, Scores]:
@@ -47,7 +46,7 @@ def validate(data: Measurements, warnings: list[str]) -> Validation:
         return {value or "unstated": scores((column == value).to_numpy()) for value in column.unique().sort()}
 
     reasons = data.labels["error"].drop_nulls().value_counts().sort("count", "error", descending=True)
-    if not data.cases and reasons.height == 1 and not is_misfit(reasons["error"][0]):
+    if not data.has_valid_rows and reasons.height == 1:
         raise InputError(f"no row can be estimated: {reasons['error'][0]}")
     columns = [
         pl.Series(f"{side}_{metric}", values[metric], nan_to_null=True)

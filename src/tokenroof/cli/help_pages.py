@@ -3,10 +3,10 @@
 import shutil
 import textwrap
 
-import tokenroof
 from tokenroof.api.commands import COMMANDS, Command
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 
+_SUMMARY = "Predict what a language model will do on given hardware, without that hardware."
 _WIDEST = 110
 
 
@@ -14,7 +14,7 @@ def overview() -> str:
     rows = [_row(command.name, command.summary, 14) for command in COMMANDS.values()]
     rows += [_row("--help, -h", "Show this page, or a command's flags.", 14)]
     rows += [_row("--version", "Show the version.", 14)]
-    return _page("COMMAND", str(tokenroof.__doc__), COMMANDS["estimate"], {"Commands": rows})
+    return _page("COMMAND", _SUMMARY, COMMANDS["estimate"], {"Commands": rows})
 
 
 def command_help(command: Command) -> str:
@@ -23,7 +23,7 @@ def command_help(command: Command) -> str:
     common = [argument, *(by_name.pop(name) for name in (*command.common.split(), "json"))]
     sections: dict[str, list[str]] = {}
     for flag in (*common, *by_name.values()):
-        text = flag.help + "".join(f" Also {spelt(alias)}." for alias in flag.aliases)
+        text = flag.help + "".join(f" Also {flag_name(alias)}." for alias in flag.aliases)
         row = _row(argument.name.upper() if flag is argument else flag.usage, text, 30)
         sections.setdefault("Common flags" if flag in common else flag.group, []).append(row)
     return _page(f"{command.name} [{argument.name.upper()}]", command.summary, command, sections)

@@ -1,4 +1,4 @@
-"""What a user may have meant by a flag that the command lacks."""
+"""Suggests what a user may have meant by an unknown flag."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from tokenroof.api.commands import commands_taking
 from tokenroof.api.flags import Flag
 from tokenroof.scenario.options.traffic import FILE_ONLY
-from tokenroof.scenario.parsers import option_key, spelt
+from tokenroof.scenario.parsers import flag_name, option_key
 from tokenroof.scenario.scenario import ALIASES
 
 # vLLM's flags that differ from ours in meaning, and so cannot be aliases.
@@ -32,4 +32,4 @@ def flag_hint(typed: str, flags: Sequence[Flag]) -> str:
     similar = dict.fromkeys(
         names[name] for name in [*longer, *get_close_matches(key, names, cutoff=_SIMILARITY)]
     )
-    return f"; try {' or '.join(map(spelt, list(similar)[:_MOST_HINTS]))}" if similar else ""
+    return f"; try {' or '.join(map(flag_name, list(similar)[:_MOST_HINTS]))}" if similar else ""

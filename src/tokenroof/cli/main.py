@@ -1,15 +1,17 @@
-"""One command line, from its words to its output and exit status."""
+"""Runs one command line, prints its result and returns the exit status."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import tokenroof
 from tokenroof.api.commands import COMMANDS
 from tokenroof.base.errors import InputError, unknown_name
 from tokenroof.cli.help_pages import command_help, overview
 from tokenroof.cli.parser import parse
 from tokenroof.report.console import print_error, print_json
+
+if TYPE_CHECKING:
+    from tokenroof.steady.sweep import Sweep
 
 ANSWERED, ANSWERED_NO, BAD_INPUT = 0, 1, 2
 
@@ -35,7 +37,9 @@ def _program_text(words: Sequence[str]) -> str:
     if not words or {"--help", "-h"} & {*words}:
         return next((command_help(COMMANDS[word]) for word in words if word in COMMANDS), None) or overview()
     if "--version" in words:
-        return tokenroof.__version__
+        from importlib.metadata import version
+
+        return version("tokenroof")
     raise unknown_name("command", words[0], COMMANDS, "The command comes before its flags.")
 
 
@@ -60,6 +64,6 @@ def _run_command(name: str, words: Sequence[str]) -> int:
     return ANSWERED if getattr(result, "fits", True) else ANSWERED_NO
 
 
-def _sweep_json(sweep: "tokenroof.Sweep") -> dict[str, Any]:
+def _sweep_json(sweep: "Sweep") -> dict[str, Any]:
     """The rows are printed one by one. As Python objects they take many times the memory of their frame."""
     return replace(sweep, frame=sweep.frame.clear()).to_dict() | {"rows": sweep.frame.iter_rows(named=True)}

@@ -1,4 +1,4 @@
-"""The words of a command line, parsed into the keywords of the command's function."""
+"""Parses a command line into the keyword arguments of the command's function."""
 
 import inspect
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from tokenroof.api.commands import Command
 from tokenroof.api.flags import Flag
 from tokenroof.base.errors import InputError
 from tokenroof.cli.hints import flag_hint
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 
 
 def parse(command: Command, words: Sequence[str]) -> dict[str, Any] | None:
@@ -32,7 +32,7 @@ def parse(command: Command, words: Sequence[str]) -> dict[str, Any] | None:
 
 def _parameter(flag: Flag, positional: bool) -> inspect.Parameter:
     parsing = Parameter(
-        name=[spelt(name) for name in (flag.name, *flag.aliases)],
+        name=[flag_name(name) for name in (flag.name, *flag.aliases)],
         negative=flag.negation,
         json_list=False,
         allow_repeating=True,  # the last one counts, so a suggested fix can be pasted at the end of a line

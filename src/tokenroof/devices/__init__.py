@@ -1,1 +1,1 @@
-"""Accelerators as data: the catalog, and the reader of hardware files."""
+"""Accelerators, described as data: the catalog, the reader of hardware files, and technologies."""

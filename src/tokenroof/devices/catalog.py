@@ -1,4 +1,4 @@
-"""The devices that ship with tokenroof, and the names they answer to."""
+"""The devices that ship with tokenroof, and their names and aliases."""
 
 import re
 from functools import cache
@@ -19,7 +19,7 @@ def catalog_path(name: str) -> Path:
 
 
 def find_catalog_name(typed: str) -> str | None:
-    """The catalog's name for a device, whatever the letter case, punctuation and brand in front."""
+    """Finds a device's name in the catalog, ignoring letter case, punctuation and a leading brand."""
     spelling = _spelling(typed)
     return _names_by_spelling().get(spelling) or _names_by_alias().get(spelling)
 

@@ -8,7 +8,7 @@ from tokenroof.devices.catalog import DATA
 
 
 def grid_intensity(region: str) -> float:
-    """Grams of CO2e a kWh in "world", a country ("FR", "France") or a part of one ("US-CA", "California")."""
+    """Returns gCO2e per kWh for "world", a country ("FR", "France") or a region ("US-CA", "California")."""
     intensities = _intensities()
     spelling = _spelling(region)
     for name, intensity in intensities.items():

@@ -1,4 +1,4 @@
-"""A catalog name or a hardware file, with its bases and overrides, as a Device."""
+"""Builds a Device from a catalog name or a hardware file, with its bases and overrides."""
 
 import os
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _SPEED_TABLES = ("compute.", "systolic_array", "memory.", "fabric.")
 
 
 def load_device(spec: str | Path, overrides: Mapping[str, object] = MappingProxyType({})) -> Device:
-    """`overrides` are by dotted path."""
+    """The keys of `overrides` are dotted paths."""
     catalog_name, layers = _lineage(str(spec))
     name = str(spec) if len(layers) > 1 or catalog_name is None else catalog_name
     layers += [override_layer(path, value) for path, value in overrides.items()]
@@ -27,7 +27,7 @@ def load_device(spec: str | Path, overrides: Mapping[str, object] = MappingProxy
         device = _device(merged)
     except InputError as error:
         raise InputError(f"hardware {name}: {error}") from None
-    changed = _speed_figures(merged) != _speed_figures(layers[0])
+    changed = _speed_values(merged) != _speed_values(layers[0])
     return replace(
         device,
         catalog_name=catalog_name,
@@ -37,7 +37,7 @@ def load_device(spec: str | Path, overrides: Mapping[str, object] = MappingProxy
 
 
 def _lineage(spec: str) -> tuple[str | None, list[DeviceLayer]]:
-    """The catalog entry at the root, if there is one, and the layers from the root up."""
+    """Follows each file's `base`. Returns the root's catalog name, if any, and the layers, root first."""
     layers: list[DeviceLayer] = []
     files: dict[str, Path] = {}  # by real path
     folder = Path()
@@ -67,7 +67,7 @@ def _catalog_layer(name: str) -> DeviceLayer:
 
 
 def _hardware_file(spec: str, folder: Path) -> Path:
-    # Unlike pathlib's, this does not raise on an unknown user.
+    # Unlike `Path.expanduser`, this does not raise an error on an unknown user.
     path = folder / os.path.expanduser(spec)  # noqa: PTH111
     named_as_file = spec.lower().endswith(".toml") or os.sep in spec or "/" in spec
     if "\0" not in spec and (named_as_file or (exists(path) and not is_folder(path))):
@@ -77,47 +77,47 @@ def _hardware_file(spec: str, folder: Path) -> Path:
 
 
 def _device(merged: DeviceLayer) -> Device:
-    figures = merged.figures
-    if "compute.bf16" not in figures:
+    values = merged.values
+    if "compute.bf16" not in values:
         raise InputError('compute.bf16 is missing; add bf16 = "989 TFLOP/s" under [compute], or a base.')
-    if figures.get("idle_power", 0) > figures.get("tdp", float("inf")):
+    if values.get("idle_power", 0) > values.get("tdp", float("inf")):
         raise InputError(
-            f"idle_power ({figures['idle_power']:g} W) is above tdp ({figures['tdp']:g} W); change one."
+            f"idle_power ({values['idle_power']:g} W) is above tdp ({values['tdp']:g} W); change one."
         )
     default_latencies = {
         f"fabric.{level}.latency": seconds
         for level, seconds in DEFAULT_HOP_LATENCY_S.items()
-        if _table(figures, f"fabric.{level}")
+        if _table(values, f"fabric.{level}")
     }
-    figures = figures | {path: value for path, value in default_latencies.items() if path not in figures}
+    values = values | {path: value for path, value in default_latencies.items() if path not in values}
     return Device(
         name=merged.labels["name"] or "unnamed",
         description=merged.labels["description"] or "",
         family=merged.labels.get("family"),
-        compute=_table(figures, "compute"),
-        systolic_array=figures.get("systolic_array"),
-        tiers=_tiers(figures),
-        on_chip_memory=figures.get("on_chip_memory"),
-        scale_up=_fabric(figures, "scale_up"),
-        scale_out=_fabric(figures, "scale_out"),
-        tdp=figures.get("tdp"),
-        idle_power=figures.get("idle_power"),
-        rental={basis.replace("_", "-"): usd for basis, usd in _table(figures, "price").items()},
-        purchase_usd=figures.get("purchase_usd"),
-        embodied_kgco2e=figures.get("embodied_kgco2e"),
+        compute=_table(values, "compute"),
+        systolic_array=values.get("systolic_array"),
+        tiers=_tiers(values),
+        on_chip_memory=values.get("on_chip_memory"),
+        scale_up=_fabric(values, "scale_up"),
+        scale_out=_fabric(values, "scale_out"),
+        tdp=values.get("tdp"),
+        idle_power=values.get("idle_power"),
+        rental={basis.replace("_", "-"): usd for basis, usd in _table(values, "price").items()},
+        purchase_usd=values.get("purchase_usd"),
+        embodied_kgco2e=values.get("embodied_kgco2e"),
         sources=merged.sources,
-        assumed=tuple(path for path in figures if path not in merged.sources),
+        assumed=tuple(path for path in values if path not in merged.sources),
     )
 
 
-def _table(figures: StatedValues, prefix: str) -> StatedValues:
+def _table(values: StatedValues, prefix: str) -> StatedValues:
     start = f"{prefix}."
-    return {path.removeprefix(start): value for path, value in figures.items() if path.startswith(start)}
+    return {path.removeprefix(start): value for path, value in values.items() if path.startswith(start)}
 
 
-def _tiers(figures: StatedValues) -> tuple[Tier, ...]:
-    names = dict.fromkeys(path.partition(".")[0] for path in _table(figures, "memory"))
-    tables = {name: _table(figures, f"memory.{name}") for name in names}
+def _tiers(values: StatedValues) -> tuple[Tier, ...]:
+    names = dict.fromkeys(path.partition(".")[0] for path in _table(values, "memory"))
+    tables = {name: _table(values, f"memory.{name}") for name in names}
     if not tables:
         raise InputError("there is no memory; add a tier such as [memory.hbm] with capacity and bandwidth.")
     missing = {name: [key for key in ("capacity", "bandwidth") if key not in tables[name]] for name in names}
@@ -132,17 +132,17 @@ def _tiers(figures: StatedValues) -> tuple[Tier, ...]:
     return fastest_first(*(Tier(name, **table) for name, table in tables.items()))
 
 
-def _fabric(figures: StatedValues, level: str) -> Fabric | None:
-    table = _table(figures, f"fabric.{level}")
+def _fabric(values: StatedValues, level: str) -> Fabric | None:
+    table = _table(values, f"fabric.{level}")
     if table and "bandwidth" not in table:
         raise InputError(f'fabric.{level} has no bandwidth; give one such as "450 GB/s" or "400 Gb/s".')
     return Fabric(**table) if table else None
 
 
-def _speed_figures(layer: DeviceLayer) -> StatedValues:
+def _speed_values(layer: DeviceLayer) -> StatedValues:
     return {
         path: value
-        for path, value in layer.figures.items()
+        for path, value in layer.values.items()
         if path.startswith(_SPEED_TABLES) and not path.endswith(".stacks")
     }
 
@@ -151,14 +151,14 @@ def _inherited_costs(merged: DeviceLayer, layers: list[DeviceLayer]) -> tuple[st
     root, *changes = layers
     inherited = dict.fromkeys(
         path.partition(".")[0]
-        for path in merged.figures
+        for path in merged.values
         if not path.startswith((*_SPEED_TABLES, "on_chip_memory"))
-        and not any(path in layer.figures for layer in changes)
+        and not any(path in layer.values for layer in changes)
     )
     if not inherited:
         return ()
     keys = ", ".join("usd_per_hour" if key == "price" else key for key in inherited)
     return (
-        f"The hardware is changed, but its price and power figures ({keys}) are still those of "
-        f"{root.labels['name']}; set them to cost the change.",
+        f"The hardware is changed, but its price and power values ({keys}) are still those of "
+        f"{root.labels['name']}; set them to include the cost of the change.",
     )

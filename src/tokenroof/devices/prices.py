@@ -1,4 +1,4 @@
-"""The bases on which the catalog states rental prices. Devices compare only within one basis."""
+"""The kinds of rental price in the catalog. Only prices of the same kind can be compared."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ PRICE_BASES: Mapping[str, str] = {
 
 
 def rent_markup(purchase_usd: float | None, added_usd: float) -> float | None:
-    """Rent is taken to rise in proportion to the purchase price. None where that is needed and unknown."""
+    """Assumes that rent rises in proportion to the purchase price. Returns None if that price is unknown."""
     if not added_usd:
         return 1.0
     return 1 + added_usd / purchase_usd if purchase_usd else None

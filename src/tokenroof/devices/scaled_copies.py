@@ -1,4 +1,4 @@
-"""A device with some kind of figure multiplied throughout. Its price and power stay as they are."""
+"""Copies of a device with scaled compute, memory or links. The price and power do not change."""
 
 from dataclasses import replace
 
@@ -39,5 +39,5 @@ def scaled(
 
 
 def share_of(device: Device, compute: float, bandwidth: float) -> Device:
-    """A part of a device, for work that runs beside other work. Compute units drive the links."""
+    """Returns the part of a device that one of two concurrent jobs gets. Link speed follows the compute."""
     return scaled(device, compute=compute, bandwidth=bandwidth, link_bandwidth=compute)

@@ -1,4 +1,4 @@
-"""The keys of a hardware file. Each is optional here, since a base may supply it."""
+"""The keys of a hardware file. Each is optional here, because the file's `base` may supply it."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -24,7 +24,7 @@ _KEY_ALIASES = {"fp16": "bf16"}
 
 
 def _is_removal(value: object) -> bool:
-    """TOML has no null, so "none" takes away what a base states."""
+    """TOML has no null, so the text "none" removes a value that the base gives."""
     return value is None or (isinstance(value, str) and value.strip().lower() == "none")
 
 
@@ -55,12 +55,12 @@ def parse_latency(value: object) -> float:
     return seconds
 
 
-def parse_holdings(value: object) -> tuple[str, ...]:
+def parse_tensor_classes(value: object) -> tuple[str, ...]:
     words = value if isinstance(value, list | tuple) else re.findall(r"[^\s,+\[\]\"']+", str(value))
     if not words:
-        raise InputError('the list is empty; name what the tier holds, or write "none" to leave it open.')
-    named = {parse_choice("class of bytes", get_args(TensorClass), word) for word in words}
-    return tuple(holding for holding in get_args(TensorClass) if holding in named)
+        raise InputError('the list is empty; name what the tier holds, or write "none" for any tensor.')
+    named = {parse_choice("tensor class", get_args(TensorClass), word) for word in words}
+    return tuple(each for each in get_args(TensorClass) if each in named)
 
 
 def parse_topology(value: object) -> str:
@@ -68,7 +68,7 @@ def parse_topology(value: object) -> str:
 
 
 parse_page = partial(parse_quantity, kind="page")
-parse_portion = partial(parse_share, allow_zero=True)
+parse_share_or_zero = partial(parse_share, allow_zero=True)
 parse_endurance = partial(parse_between, least=1, most=1e18)
 parse_domain_size = partial(parse_count_between, least=1, most=LARGEST_DOMAIN)
 parse_array_side = partial(parse_count_between, least=1, most=65_536)
@@ -79,7 +79,7 @@ def _dollars(value: object) -> float:
 
 
 def _entries(value: object, spell: Callable[[str], str]) -> dict[str, object]:
-    """A table with its keys in their one spelling."""
+    """Returns the table with its keys normalized by `spell`."""
     if not isinstance(value, Mapping):
         raise InputError("this is a table, not one value; give the keys inside it.")
     entries: dict[str, object] = {}
@@ -104,7 +104,7 @@ def _tier_name(typed: str) -> str:
 
 
 def _citations(table: object, prefix: str = "") -> dict[str, str]:
-    """Sources by dotted path. TOML reads a path that has no quotes as nested tables."""
+    """Returns the sources by dotted path. TOML reads a path without quotes as nested tables."""
     if not isinstance(table, Mapping) or prefix.count(".") > 2:
         raise InputError('this must be a table of lines such as "memory.hbm" = "the datasheet".')
     found: dict[str, str] = {}
@@ -155,7 +155,7 @@ class TierKeys(_Table):
     capacity: Size = None
     bandwidth: Bandwidth = None
     latency: Latency = None
-    holds: Annotated[tuple[TensorClass, ...] | None, _read_by(parse_holdings)] = None
+    holds: Annotated[tuple[TensorClass, ...] | None, _read_by(parse_tensor_classes)] = None
     link: Bandwidth = None
     page: Annotated[float | None, _read_by(parse_page)] = None
     prefetch_buffer: Size = None
@@ -174,9 +174,9 @@ class FabricKeys(_Table):
     latency: Latency = None
     topology: Annotated[Topology | None, _read_by(parse_topology)] = None
     in_network: Annotated[bool | None, _read_by(parse_switch)] = None
-    sram_landing: Annotated[float | None, _read_by(parse_portion)] = None
+    sram_landing: Annotated[float | None, _read_by(parse_share_or_zero)] = None
     timeout: Latency = None
-    overlap: Annotated[float | None, _read_by(parse_portion)] = None
+    overlap: Annotated[float | None, _read_by(parse_share_or_zero)] = None
 
 
 class FabricLevels(_Table):
@@ -210,10 +210,10 @@ class HardwareKeys(_Table):
 
 
 def read_keys(content: Mapping[str, object], where: Callable[[str], str]) -> HardwareKeys:
-    """Check and convert a file's content. `where` words the place of a fault, given its dotted path."""
+    """Checks and converts a file's content. `where` turns a dotted path into a location for an error."""
     try:
         return HardwareKeys.model_validate(content)
     except ValidationError as error:
-        fault = error.errors()[0]
-        cause = fault.get("ctx", {}).get("error", fault["msg"])
-        raise InputError(f"{where('.'.join(map(str, fault['loc'])))}: {cause}") from None
+        problem = error.errors()[0]
+        cause = problem.get("ctx", {}).get("error", problem["msg"])
+        raise InputError(f"{where('.'.join(map(str, problem['loc'])))}: {cause}") from None

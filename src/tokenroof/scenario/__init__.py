@@ -1,1 +1,1 @@
-"""The one validated description of what a user asks, with its options and their parsers."""
+"""The Scenario, which holds all the options of a command, and the parsers that validate them."""

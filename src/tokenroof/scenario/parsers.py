@@ -1,4 +1,4 @@
-"""The kinds of value that options take, read the same way from flags, files, table cells and Python."""
+"""Parsers for options' values, which are read the same way from flags, files, table cells and Python."""
 
 import os
 import re
@@ -25,10 +25,10 @@ MOST_REPLICAS = 30_000
 MOST_DEVICES = 65_536
 MOST_DRAFT_TOKENS = 32
 CACHED_PAST_PROMPT = (
-    "cached-tokens (or a workload's shared prefix) exceeds input-tokens; it lies within the prompt, so give "
+    "cached-tokens (or a workload's shared prefix) exceeds input-tokens; it is part of the prompt, so give "
     "a lower --cached-tokens."
 )
-IMAGES_PAST_PROMPT = "image-tokens exceeds input-tokens; the images lie within the prompt, so raise that."
+IMAGES_PAST_PROMPT = "image-tokens exceeds input-tokens; images are part of the prompt, so raise that."
 # A comma before KEY= continues a value, as in hbf:stacks=2,replace=1.
 _BETWEEN_VALUES = re.compile(r",(?!\s*[A-Za-z][\w-]*\s*=)")
 # Only `reason` takes an empty prompt, for formulas that leave it out.
@@ -40,7 +40,7 @@ def count(least: int, most: int) -> BeforeValidator:
 
 
 def amount(most: float, least: float | None = None) -> BeforeValidator:
-    """A plain number, above zero unless `least` says otherwise."""
+    """Accepts a number without a unit. It must be above zero unless `least` is given."""
     if least is None:
         return BeforeValidator(lambda value: parse_amount(value, most=most))
     return BeforeValidator(lambda value: parse_between(value, least, most))
@@ -67,7 +67,7 @@ def _text(value: object) -> str:
 
 
 def _watts(value: object) -> float:
-    """The option's name carries the unit, so a bare number is no guess."""
+    """The option's name gives the unit, so a number without one is in watts."""
     bare = str(value).strip().replace(".", "", 1).isdigit()
     return parse_quantity(f"{value} W" if bare else value, "watts")
 
@@ -86,7 +86,7 @@ def _attention(value: object) -> str:
 
 
 def _assignments(value: object, split: Callable[[str], Any]) -> dict[str, Any]:
-    """From "KEY=VALUE" strings, or from a mapping, whose nested tables become dotted keys."""
+    """Parses "KEY=VALUE" strings or a mapping. The keys of nested tables become dotted paths."""
     if isinstance(value, Mapping):
         found: dict[str, Any] = {}
         for key, entry in value.items():
@@ -136,19 +136,17 @@ def is_override(name: str) -> bool:
     return name.startswith(("hardware.", "model."))
 
 
-def with_overrides_apart(cells: Mapping[str, Any]) -> dict[str, Any]:
-    """Columns that name options or paths, as options. An empty cell is None, and changes nothing."""
+def row_options(cells: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns a table's row into options. Columns that are paths go into `set`, unless they are empty."""
     options = {name: cell for name, cell in cells.items() if not is_override(name)}
-    return options | {
-        "set": {name: cell for name, cell in cells.items() if is_override(name) and cell is not None}
-    }
+    overrides = {name: cell for name, cell in cells.items() if is_override(name) and cell is not None}
+    return options | {"set": overrides}
 
 
 def _grid(value: object) -> dict[str, list[Any]]:
     grid = {}
-    for key, entry in _assignments(
-        value, lambda text: [_unquoted(each) for each in _BETWEEN_VALUES.split(text)]
-    ).items():
+    assignments = _assignments(value, lambda text: [_unquoted(each) for each in _BETWEEN_VALUES.split(text)])
+    for key, entry in assignments.items():
         values = list(entry) if hasattr(entry, "__iter__") else [entry]
         if not values or "" in values:
             raise InputError(f"{key} has an empty value; list values as {key}=A,B,C.")
@@ -159,38 +157,34 @@ def _grid(value: object) -> dict[str, list[Any]]:
 
 
 def listed(option: str | None) -> Sequence[str | None]:
-    """The values of an option that a plan takes as A,B,C."""
-    return (
-        [None]
-        if option is None
-        else list(dict.fromkeys(each.strip() for each in option.split(",") if each.strip()))
-    )
+    """Splits an option that `plan` takes as A,B,C. An option that is not given has the one value None."""
+    return [None] if option is None else list(dict.fromkeys(filter(None, map(str.strip, option.split(",")))))
 
 
 def option_key(typed: str) -> str:
     return typed.strip().lower().lstrip("-").replace("-", "_").replace(" ", "_")
 
 
-def spelt(name: str) -> str:
-    """An option's name as a flag."""
+def flag_name(name: str) -> str:
+    """Returns an option's flag, such as --input-tokens."""
     return "--" + written(name).replace("_", "-")
 
 
 def written(name: str) -> str:
-    """An option's name in files and messages. Only Python needs the underscore of `with_`."""
+    """Returns an option's name in files and messages. Only Python needs the underscore of `with_`."""
     return name.removesuffix("_")
 
 
 TEXT = BeforeValidator(_text)
 SHARE = BeforeValidator(lambda value: parse_share(value))
-PORTION = BeforeValidator(lambda value: parse_share(value, allow_zero=True))
+SHARE_OR_ZERO = BeforeValidator(lambda value: parse_share(value, allow_zero=True))
 SWITCH = BeforeValidator(parse_switch)
 TECHNOLOGIES = BeforeValidator(_technologies)
 ATTENTION = BeforeValidator(_attention)
 WATTS = BeforeValidator(_watts)
 OVERRIDES = BeforeValidator(_overrides)
 SETTINGS = BeforeValidator(_settings)
-# Some assign prices, which may carry a dollar sign.
+# The values may be prices, so a dollar sign is allowed.
 ASSIGNMENTS = BeforeValidator(
     lambda value: _assignments(value, lambda text: re.sub(DOLLAR_SIGN, "", _unquoted(text)))
 )

@@ -1,4 +1,4 @@
-"""The one validated description of a question. Flags, files, table rows and Python all build it."""
+"""A Scenario holds validated options. Flags, files, table rows and Python arguments all build one."""
 
 import inspect
 import os
@@ -23,16 +23,12 @@ from tokenroof.scenario.options.replica import (
 )
 from tokenroof.scenario.options.traffic import ClusterOptions, FleetOptions, PlanOptions, TrafficOptions
 from tokenroof.scenario.options.whatif import ChangeOptions
-from tokenroof.scenario.parsers import (
-    option_key,
-    spelt,
-    written,
-)
+from tokenroof.scenario.parsers import flag_name, option_key, written
 from tokenroof.workloads.presets import PRESETS
 
 FORMAT = 1
 
-# vLLM's spellings, where they mean the same.
+# These are vLLM's names for options that have the same meaning.
 ALIASES = {
     "tensor_parallel_size": "tp",
     "pipeline_parallel_size": "pp",
@@ -61,35 +57,35 @@ class Scenario(
 ):
     @property
     def longest_context(self) -> int:
-        """That must fit, where the lengths are the options' own."""
+        """The context length that must fit, if the lengths come from the options and not from a trace."""
         return self.max_model_len or self.input_tokens + self.output_tokens
 
     @property
     def cascades_prefix(self) -> bool:
-        """Whether generated prompts have one prefix, which cascade attention holds as cached tokens."""
+        """Whether cascade attention applies, because all generated prompts share one prefix."""
         return (
             self.attention == "cascade" and self.prefix_tokens > 0 and self.prefixes == 1 and not self.trace
         )
 
     def overrides(self, subject: str) -> dict[str, Any]:
-        """What `set` changes in the "model" or the "hardware"."""
+        """Returns the values that `set` changes in the "model" or in the "hardware"."""
         prefix = f"{subject}."
         return {
             path.removeprefix(prefix): value for path, value in self.set.items() if path.startswith(prefix)
         }
 
     def given(self) -> dict[str, Any]:
-        """The options that were stated, as opposed to left at their defaults."""
+        """Returns the options that were given, without those that were left at their defaults."""
         stated = self.model_fields_set
         return {name: getattr(self, name) for name in type(self).model_fields if name in stated}
 
     def only(self, names: Collection[str]) -> "Scenario":
-        """With every other option at its default."""
+        """Returns a copy in which every other option has its default."""
         kept = {name: value for name, value in self.given().items() if name in names}
         return Scenario().model_copy(update=kept)
 
     def with_workload_as_lengths(self) -> "Scenario":
-        """For a steady load: a preset gives the lengths not stated, and its shared prefix is cached."""
+        """For a steady load, the preset supplies missing lengths, and its prefix counts as cached."""
         if self.workload is None:
             return self
         preset, stated = PRESETS[self.workload], self.given()
@@ -101,16 +97,16 @@ class Scenario(
 
     @staticmethod
     def value_of(name: str, typed: object) -> Any:
-        """One option, checked and in its own type."""
+        """Validates one option's value, and converts it to the option's type."""
         if typed is None:
             return Scenario.model_fields[name].default
         try:
-            return _validator(name).validate_python(_unsigned(name, typed))
+            return _validator(name).validate_python(_without_dollar_sign(name, typed))
         except ValidationError as error:
             raise _explained(name, error) from None
 
     def updated(self, options: Mapping[str, Any]) -> "Scenario":
-        """With these options on top. None leaves one as it is, and `set` and `vary` add to what is there."""
+        """Returns a copy with these options. None changes nothing, and NAME=VALUE options are merged."""
         changes = _validated(options).given()
         for name in ("set", "vary", "prefill", "available", "price"):
             if name in changes:
@@ -142,14 +138,14 @@ def save_scenario(scenario: Scenario, path: Path) -> None:
 
 
 def beside(file: Path, spec: str) -> str:
-    """A name that `file` holds, as a path from here if it names something beside that file."""
+    """Resolves a path that is written in `file` against that file's folder. Other names are unchanged."""
     path = os.path.normpath(file.parent / spec)
     named_as_file = spec.lower().endswith((".json", ".toml")) and not spec.startswith("~")
     return path if named_as_file or exists(Path(path)) else spec
 
 
 def _moved(name: str, spec: str, move: Callable[[str], str]) -> str:
-    """A plan's hardware is a list."""
+    """Applies `move` to each path in the option. For `plan`, `hardware` may list several."""
     listed = name == "hardware" and not exists(Path(spec))
     return ",".join(move(each.strip()) for each in spec.split(",")) if listed else move(spec)
 
@@ -171,14 +167,14 @@ def _with_paths(options: dict[str, Any], move: Callable[[str], str]) -> dict[str
 
 
 def refuse_without(needed: str, scenario: Scenario, *names: str) -> None:
-    """For options that mean nothing while `needed` is missing, unless they are at their defaults."""
+    """Refuses these options, unless they have their defaults, because `needed` is missing."""
     for name in names:
         if getattr(scenario, name) != Scenario.model_fields[name].default:
-            raise InputError(f"{spelt(name)} has no effect without {needed}; add that, or drop it.")
+            raise InputError(f"{flag_name(name)} has no effect without {needed}; add that, or drop it.")
 
 
 def group_of(name: str) -> str:
-    """The title of the class that declares the option."""
+    """Returns the option's group in --help, which is named after the class that declares it."""
     owner = next(each for each in Scenario.__mro__[::-1] if name in inspect.get_annotations(each))
     return owner.__name__.removesuffix("Options")
 
@@ -198,7 +194,9 @@ def _validated(options: Mapping[str, Any]) -> Scenario:
         if value is not None and named.setdefault(name, value) is not value:
             raise InputError(f"{name} is given twice, under two spellings; keep one.")
     try:
-        return Scenario.model_validate({name: _unsigned(name, value) for name, value in named.items()})
+        return Scenario.model_validate(
+            {name: _without_dollar_sign(name, value) for name, value in named.items()}
+        )
     except ValidationError as error:
         raise _explained(str(error.errors()[0]["loc"][0]), error) from None
     except RecursionError:
@@ -207,7 +205,7 @@ def _validated(options: Mapping[str, Any]) -> Scenario:
 
 @cache
 def _validator(name: str) -> TypeAdapter[Any]:
-    """Of one option. A sweep checks each distinct cell, and a whole scenario takes 30 times as long."""
+    """A sweep validates each distinct cell, and validating a whole scenario would take 30 times as long."""
     field = Scenario.model_fields[name]
     return TypeAdapter(Annotated[field.annotation, None, *field.metadata])  # type: ignore[arg-type]
 
@@ -216,10 +214,10 @@ def is_in_dollars(name: str) -> bool:
     return "usd" in name
 
 
-def _unsigned(name: str, value: object) -> object:
+def _without_dollar_sign(name: str, value: object) -> object:
     return re.sub(DOLLAR_SIGN, "", value) if isinstance(value, str) and is_in_dollars(name) else value
 
 
 def _explained(name: str, error: ValidationError) -> InputError:
     first = error.errors()[0]
-    return InputError(f"{spelt(name)[2:]}: {first.get('ctx', {}).get('error', first['msg'])}")
+    return InputError(f"{flag_name(name)[2:]}: {first.get('ctx', {}).get('error', first['msg'])}")

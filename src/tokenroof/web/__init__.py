@@ -24,8 +24,8 @@ def ui(
 ) -> None:
     """Explore in a browser: drag the load and the hardware, compare scenarios, and run the other commands.
 
-    It serves on 127.0.0.1 until Ctrl-C, and port 0 picks a free one. The page opens on the options of
-    `estimate` that are given. `ready` is told the address, in place of printing it.
+    It serves on 127.0.0.1 until Ctrl-C, and port 0 picks a free one. The page starts with any options of
+    `estimate` that are given. `ready` is called with the address; by default it prints the address.
     """
     try:
         from tokenroof.web import routes, server

@@ -1,4 +1,4 @@
-"""A request as a call of a public function. The call and its command line are made from the same text."""
+"""Turns an HTTP request into a call of a public function, and into the equivalent command line."""
 
 import json
 import shlex
@@ -19,7 +19,7 @@ from tokenroof.report.html import html_view
 from tokenroof.report.parts import Action
 from tokenroof.report.views import view_of
 from tokenroof.scenario.options.traffic import FILE_ONLY
-from tokenroof.scenario.parsers import listed, spelt
+from tokenroof.scenario.parsers import flag_name, listed
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario, option_name
 from tokenroof.steady.estimate import Estimate
 from tokenroof.web.effective_options import comparable
@@ -43,7 +43,7 @@ class RouteCall:
     @property
     def command_line(self) -> str:
         line = [word for name, value in self.flags.items() for word in _words(name, value)]
-        if line[:1] == [spelt(COMMANDS[self.command].options[0])]:  # the argument needs no flag
+        if line[:1] == [flag_name(COMMANDS[self.command].options[0])]:  # the argument needs no flag
             del line[0]
         return shlex.join(["tokenroof", self.command, *line, *["--scenario", _FLEET_FILE] * bool(self.fleet)])
 
@@ -158,7 +158,7 @@ def _flags(options: Mapping[str, object]) -> dict[str, FlagValue]:
 
 
 def flag_value(name: str, value: object) -> FlagValue:
-    """What the option's flag would carry: a switch, a text, or a text for each time that it is repeated."""
+    """Returns the value as a flag would give it: a switch, a text, or a list for a repeatable flag."""
     default = Scenario.model_fields[name].default
     if isinstance(default, bool):
         return bool(Scenario.value_of(name, value))
@@ -189,7 +189,7 @@ def _text(value: object) -> str:
 
 def _words(name: str, value: FlagValue) -> Iterator[str]:
     if isinstance(value, bool):
-        yield spelt(name if value else f"no_{name}")
+        yield flag_name(name if value else f"no_{name}")
         return
     for text in value if isinstance(value, list) else [value]:
-        yield from [f"{spelt(name)}={text}"] if text.startswith("-") else [spelt(name), text]
+        yield from [f"{flag_name(name)}={text}"] if text.startswith("-") else [flag_name(name), text]

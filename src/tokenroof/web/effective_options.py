@@ -1,4 +1,4 @@
-"""The value that each option of an estimate took, given or not, so that scenarios compare by real values."""
+"""The value that each option of an estimate had, including defaults. The page's Compare tab shows these."""
 
 import math
 from typing import Any

@@ -1,11 +1,11 @@
-"""The uploads as the one folder that a call can read."""
+"""Presents the uploads as the only folder that a call can read."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from pathlib import PurePath
 from typing import NamedTuple
 
-from tokenroof.architectures.loader import SIDECAR
+from tokenroof.architectures.tensors.checkpoint import QUANT_CONFIG
 from tokenroof.base.errors import InputError
 from tokenroof.base.files import SETTINGS_LIMIT_BYTES
 
@@ -16,13 +16,13 @@ class Upload(NamedTuple):
     id: str
     name: str
     content: bytes
-    order: int  # of arrival
+    order: int  # counts up as uploads arrive
 
 
 class UploadFolder(Mapping[str, bytes]):
-    """It starts with the uploads that options name by id, and gains those that are asked for by name.
+    """It starts with the uploads that options name by id. Others are added when a file names them.
 
-    A hardware file names its `base` that way, and graded samples name their models' configs.
+    For example, a hardware file names its `base`, and graded samples name their models' configs.
     """
 
     def __init__(self, newest_first: Iterable[Upload]) -> None:
@@ -32,7 +32,7 @@ class UploadFolder(Mapping[str, bytes]):
             each
             for each in newest_first
             if each.name.lower().endswith((_HARDWARE, _CONFIG))
-            and each.name != SIDECAR
+            and each.name != QUANT_CONFIG
             and len(each.content) <= SETTINGS_LIMIT_BYTES
         ]
 

@@ -1,4 +1,4 @@
-"""Keeps other sites' pages from using the explorer, and the explorer's page from reaching them."""
+"""Stops other sites' pages from using the explorer, and stops its own page from contacting them."""
 
 import re
 

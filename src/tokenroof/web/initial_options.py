@@ -1,8 +1,8 @@
-"""The options that the page opens on. Files that were named on starting the explorer become uploads."""
+"""The page's initial options. Files that were named when the explorer was started become uploads."""
 
 from pathlib import Path
 
-from tokenroof.architectures.loader import CONFIG, SIDECAR
+from tokenroof.architectures.tensors.checkpoint import CONFIG, QUANT_CONFIG
 from tokenroof.base.errors import InputError
 from tokenroof.base.files import exists, is_folder, read_bytes
 from tokenroof.scenario.options.traffic import FILE_ONLY
@@ -15,7 +15,7 @@ from tokenroof.web.uploads import Uploads
 _EXAMPLE = {"model": "llama-3.1-8b", "hardware": "h100-sxm"}
 
 
-def opening_flags(scenario: Scenario, uploads: Uploads) -> dict[str, FlagValue]:
+def initial_flags(scenario: Scenario, uploads: Uploads) -> dict[str, FlagValue]:
     for name in scenario.model_fields_set & {*FILE_ONLY}:
         raise InputError(f"the explorer does not take {name}; drop it, or use simulate.")
 
@@ -23,10 +23,10 @@ def opening_flags(scenario: Scenario, uploads: Uploads) -> dict[str, FlagValue]:
         path = Path(spec) / CONFIG if is_folder(Path(spec)) else Path(spec)
         if not exists(path):
             return spec
-        if path.name == CONFIG and exists(sidecar := path.with_name(SIDECAR)):
+        if path.name == CONFIG and exists(quant_config := path.with_name(QUANT_CONFIG)):
             raise InputError(
-                f"the explorer takes a config alone, and would miss {sidecar}; name a copy of the config, "
-                "and give --weight-dtype and --kv-dtype."
+                f"the explorer takes only a config, and would miss {quant_config}; name a copy of "
+                "the config, and give --weight-dtype and --kv-dtype."
             )
         return uploads.add(path.name, read_bytes(path, MOST_UPLOAD_BYTES))
 

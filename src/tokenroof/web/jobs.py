@@ -1,4 +1,4 @@
-"""Long calls, each in a child process so that cancelling one stops its work at once."""
+"""Runs each long call in a child process, so that canceling it stops its work at once."""
 
 import json
 import os
@@ -85,10 +85,10 @@ class Job:
             child.stdin.flush()
             del call
             for message in map(json.loads, child.stdout):
-                self._hear(message)
+                self._receive(message)
         self._end(Refusal(422, "the job ended with no answer, perhaps out of memory; ask for less."))
 
-    def _hear(self, message: dict[str, Any]) -> None:
+    def _receive(self, message: dict[str, Any]) -> None:
         if "progress" in message:
             self.progress = message["progress"]
         elif "error" in message:
@@ -107,7 +107,7 @@ class Jobs:
             running = [job for job in self._kept.values() if job.running]
             if len(running) >= limits.RUNNING_JOBS:
                 oldest = max(running, key=lambda job: job.unwatched_s)
-                if oldest.unwatched_s <= limits.GIVES_WAY_S:
+                if oldest.unwatched_s <= limits.REPLACEABLE_AFTER_S:
                     raise Refusal(429, f"{limits.RUNNING_JOBS} jobs are running; wait for one, or cancel it.")
                 oldest.cancel()
             ended = [job.id for job in self._kept.values() if not job.running]

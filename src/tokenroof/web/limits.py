@@ -1,11 +1,11 @@
-"""What one request may ask of the explorer. The command line has none of these limits."""
+"""The explorer's limits on requests. The command line has none of these limits."""
 
 from collections.abc import Mapping
 
 from tokenroof.base.errors import InputError
 from tokenroof.base.units import parse_count, parse_count_between
 from tokenroof.deploy.workload import workload_of
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.serving.steady_runs import MOST_STEADY_REQUESTS
 from tokenroof.workloads.presets import REQUESTS_PER_CLIENT
@@ -18,10 +18,10 @@ KEPT_UPLOAD_BYTES = 400_000_000
 RUNNING_JOBS = 2
 KEPT_JOBS = 16
 LONGEST_JOB_S = 600
-# A page keeps one poll of its job open at all times. If the polls stop, the job soon gives way to a new
-# one, and later ends by itself; the wait lets it outlive a reload or a dropped connection.
+# A page keeps one poll of its job open at all times. If the polls stop, a new job may soon replace it, and
+# later it is canceled. The delay lets it survive a reload or a dropped connection.
 POLL_S = 0.25
-GIVES_WAY_S = 3
+REPLACEABLE_AFTER_S = 3
 ORPHAN_S = 60
 
 # A run that states no number of requests also stays within these limits.
@@ -55,7 +55,7 @@ def check_counts(flags: Mapping[str, object]) -> None:
             except Refusal:
                 raise
             except InputError as error:
-                raise InputError(f"{spelt(name)[2:]}: {error}") from None
+                raise InputError(f"{flag_name(name)[2:]}: {error}") from None
 
 
 def _check_count(count: int, most: int, what: str) -> None:
@@ -76,7 +76,7 @@ def check_job_size(scenario: Scenario) -> None:
 
 
 def _check_trace_size(scenario: Scenario) -> None:
-    """Only the window that is played counts. The load does not matter, and any trace takes a closed loop."""
+    """Counts only the part of the trace that is played. A closed loop is used, as any trace allows one."""
     closed_loop = scenario.model_copy(update={"concurrency": 1, "rate": None, "rate_scale": None})
     count = len(workload_of(closed_loop).requests())
     if count > MOST_REQUESTS:

@@ -1,4 +1,4 @@
-"""The OpenAPI description of requests and answers, and the choices that the page offers."""
+"""The OpenAPI description of requests and responses, and the choices that the page offers."""
 
 from functools import cache
 from typing import Any, Literal
@@ -20,7 +20,7 @@ from tokenroof.web.limits import LONGEST_UPLOAD_NAME, MOST_UPLOAD_BYTES
 from tokenroof.workloads.presets import PRESETS
 
 _NAMED_IN_CATALOG = ("model", "hardware", "draft_model", "verifier")
-# The options that the form shows only with an upload, or only without it. A trace of lengths alone takes a
+# The options that the form shows only with an upload, or only without it. A trace without times takes a
 # burstiness, and graded samples name their own models and lengths.
 _BY_UPLOAD = {
     "trace": {"with": FOR_TRACES, "without": ("workload", *(name for name in SHAPE if name != "burstiness"))},
@@ -39,10 +39,10 @@ class Uploaded(BaseModel):
 class Answer(BaseModel):
     command_line: str = Field(description="Gives the same result when run in a folder that holds `files`.")
     files: list[str] = Field(description="The names of the files that the command line reads.")
-    made_files: dict[str, str] = Field(description="The text of each of `files` that is no upload.")
+    made_files: dict[str, str] = Field(description="The text of each of `files` that was not uploaded.")
     result: dict[str, Any] = Field(description="The object that the command prints with --json.")
     view: HtmlView = Field(description="What the page draws. Its content may change between versions.")
-    comparable: dict[str, Any] | None = Field(None, description="Of an estimate, for the page's Compare tab.")
+    comparable: dict[str, Any] | None = Field(None, description="An estimate's data for the Compare tab.")
 
 
 class JobStatus(BaseModel):

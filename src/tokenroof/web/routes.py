@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,15 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-import tokenroof
 from tokenroof.api.commands import COMMANDS, Command
 from tokenroof.base.errors import InputError
 from tokenroof.base.files import confined_to
+from tokenroof.report.html import STYLE
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.web import limits, openapi
 from tokenroof.web.calls import call_of
 from tokenroof.web.guards import SameSiteOnly, body_of, error_response
-from tokenroof.web.initial_options import opening_flags
+from tokenroof.web.initial_options import initial_flags
 from tokenroof.web.jobs import Jobs
 from tokenroof.web.uploads import Uploads
 
@@ -28,9 +29,9 @@ _STATIC = Path(__file__).with_name("static")
 _RAW_BODY = {"requestBody": {"required": True, "content": {"application/octet-stream": {}}}}
 
 
-def explorer(opening: Scenario) -> FastAPI:
+def explorer(initial: Scenario) -> FastAPI:
     uploads, jobs = Uploads(), Jobs()
-    opening_options = opening_flags(opening, uploads)
+    initial_options = initial_flags(initial, uploads)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -39,7 +40,7 @@ def explorer(opening: Scenario) -> FastAPI:
 
     app = FastAPI(
         title="tokenroof explorer",
-        version=tokenroof.__version__,
+        version=version("tokenroof"),
         docs_url=None,  # these two pages load their scripts from elsewhere
         redoc_url=None,
         lifespan=lifespan,
@@ -51,8 +52,8 @@ def explorer(opening: Scenario) -> FastAPI:
 
     @app.get("/api/catalog")
     def catalog() -> dict[str, Any]:
-        """The names that the page offers, and the options that it opens on."""
-        return openapi.catalog() | {"opening": opening_options}
+        """Returns the names that the page offers, and the page's initial options."""
+        return openapi.catalog() | {"opening": initial_options}
 
     @app.post("/api/uploads", status_code=201, openapi_extra=_RAW_BODY)
     async def upload(request: Request, name: str = "") -> openapi.Uploaded:
@@ -95,6 +96,10 @@ def _add_page(app: FastAPI) -> None:
     @app.get("/static/plotly.min.js", include_in_schema=False)
     def plotly() -> Response:
         return FileResponse(str(files("plotly") / "package_data" / "plotly.min.js"))
+
+    @app.get("/static/view.css", include_in_schema=False)
+    def view_style() -> Response:
+        return Response(STYLE, media_type="text/css")
 
     app.mount("/static", StaticFiles(directory=_STATIC))
 

@@ -1,4 +1,4 @@
-"""A job's process. It takes a call on standard input, and writes its progress and answer as JSON lines."""
+"""A job's process. It takes a call on standard input, and writes its progress and result as JSON lines."""
 
 import json
 import os
@@ -13,12 +13,12 @@ def main() -> None:
     call = pickle.load(sys.stdin.buffer)
     Thread(target=_end_with_server, daemon=True).start()
     try:
-        _tell(call.answer(lambda done, total: _tell({"progress": min(done / max(total, 1), 1.0)})))
+        _send(call.answer(lambda done, total: _send({"progress": min(done / max(total, 1), 1.0)})))
     except InputError as error:
-        _tell({"error": str(error)})
+        _send({"error": str(error)})
 
 
-def _tell(message: object) -> None:
+def _send(message: object) -> None:
     print(json.dumps(message), flush=True)
 
 

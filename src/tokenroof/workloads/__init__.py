@@ -1,1 +1,1 @@
-"""What is asked of a deployment: requests from trace files or generators, and ways to reshape them."""
+"""Workloads: requests from trace files or generators, their transforms, and the routers that spread them."""

@@ -1,4 +1,4 @@
-"""A trace's block ids: their block size, and ids that stand for whole prefixes."""
+"""Reads a trace's block ids, infers their block size, and turns them into ids of whole prefixes."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ FITTING_SHARE = 0.9
 
 
 def read_ids(table: InputTable) -> pl.Series:
-    """A list of whole numbers or of text for each row, empty where the cell is blank."""
+    """Returns a list of whole numbers or of texts for each row. The list is empty for a blank cell."""
     cells = table.frame[IDS_COLUMN]
     cause = "is not a list of block ids; write one such as [0, 1, 2]"
     if isinstance(cells.dtype, pl.Array):
@@ -43,7 +43,7 @@ def read_ids(table: InputTable) -> pl.Series:
 def block_size(
     table: InputTable, ids: pl.Series, input_tokens: NDArray[np.int64], usual: int, stated: int | None
 ) -> int:
-    """The size that gives each prompt its count of ids, with or without one for a partial last block."""
+    """Infers the block size from each prompt's count of ids. A partial last block may have an id or not."""
     counts = ids.list.len().to_numpy().astype(np.int64)
     rows = np.flatnonzero(counts)
     counts, lengths = counts[rows], input_tokens[rows]
@@ -73,10 +73,10 @@ def block_size(
 
 
 def prefix_ids(ids: pl.Series) -> list[Sequence[int]]:
-    """Ids that are equal only after equal predecessors: the file's own, if they already are.
+    """Returns ids that are equal only if all the earlier blocks of their prompts are equal too.
 
-    Mooncake hashes each block with its prefix. Bailian hashes a block's own tokens, so the same text
-    has the same id after different beginnings, where its keys and values differ.
+    Mooncake hashes each block with its prefix, so its ids are kept. Bailian hashes only a block's own tokens,
+    so the same text has the same id after different prefixes, although its KV cache differs.
     """
     counts = ids.list.len().to_numpy().astype(np.int64)
     flat = ids.filter(ids.list.len() > 0).explode()
@@ -94,13 +94,13 @@ def prefix_ids(ids: pl.Series) -> list[Sequence[int]]:
     blocks = numbers.tolist()
     if not np.array_equal(last_predecessor[numbers], predecessors):
         blocks = _chained(blocks, (predecessors < 0).tolist(), len(last_predecessor))
-    # The garbage collector stops looking into a tuple of numbers, but never into a list.
+    # The garbage collector stops tracking a tuple of numbers, but it never stops tracking a list.
     in_order = tuple(blocks)
     return [in_order[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
 def _chained(blocks: list[int], opens_prompt: list[bool], id_count: int) -> list[int]:
-    """Number the nodes of the tree of prefixes in order of first appearance."""
+    """Numbers the nodes of the prefix tree in order of first appearance."""
     nodes: dict[int, int] = {}
     chained = []
     node = -1

@@ -1,4 +1,4 @@
-"""Trace formats, told apart by the names of their columns."""
+"""The known trace formats. Each is recognized by the names of its columns."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from tokenroof.base.tables.table import InputTable
 
 @dataclass(frozen=True)
 class Format:
-    """The columns of lengths that mark a format, and its column of times if it defines that one's unit."""
+    """The length columns identify a format. `seconds_column` is a column that it defines as seconds."""
 
     input_column: str
     output_column: str
@@ -34,19 +34,11 @@ UNITS_BY_COLUMN = {
 }
 TIME_COLUMNS = (
     *UNITS_BY_COLUMN,
-    *(
-        "arrived_at",
-        "arrival_timestamp",
-        "arrival_time",
-        "arrival",
-        "timestamp",
-        "time",
-        "created",
-        "created_at",
-    ),
+    *("arrived_at", "arrival_timestamp", "arrival_time", "arrival"),
+    *("timestamp", "time", "created", "created_at"),
 )
 CACHED_COLUMNS = ("shared_prefix_tokens", "cached_tokens", "prefix_hit_tokens")
-# Anthropic's usage counts these apart from its input_tokens. The first were cached.
+# Anthropic's usage does not count these tokens in input_tokens. Those in the first column were cache hits.
 CACHE_READ_COLUMN, CACHE_WRITE_COLUMN = "cache_read_input_tokens", "cache_creation_input_tokens"
 IDS_COLUMN = "hash_ids"
 BAILIAN_COLUMNS = ("chat_id", "parent_chat_id")
@@ -66,7 +58,7 @@ _UNDER_USAGE = re.compile(r"(?:.+\.)?usage\.(?:(?:prompt|input)_tokens_details\.
 
 
 def usage_field(header: str) -> str | None:
-    """The known column behind a dotted path such as usage.prompt_tokens, from an API's response."""
+    """Maps a dotted path from an API's response, such as usage.prompt_tokens, to a known column."""
     found = _UNDER_USAGE.fullmatch(header.lower()[-200:])
     return found[1] if found and found[1] in KNOWN_COLUMNS else None
 
@@ -77,10 +69,8 @@ def format_of(table: InputTable) -> Format:
         if each.input_column in columns and each.output_column in columns:
             return each
     for each in FORMATS.values():
-        for found, lacking in (
-            (each.input_column, each.output_column),
-            (each.output_column, each.input_column),
-        ):
+        pair = each.input_column, each.output_column
+        for found, lacking in (pair, pair[::-1]):
             if found in columns:
                 raise InputError(f"{table.path} has a column {found} but no {lacking}; add or rename it.")
     raise InputError(
@@ -97,8 +87,8 @@ def column_among(table: InputTable, names: Sequence[str]) -> str | None:
     return next((name for name in names if name in table.frame.columns), None)
 
 
-def columns_apart(table: InputTable, layout: Format) -> list[str]:
-    """Those whose tokens belong to the prompt and are not in its column of input."""
+def extra_prompt_columns(table: InputTable, layout: Format) -> list[str]:
+    """Returns the columns whose tokens are part of the prompt but are not counted in the input column."""
     names = (CACHE_READ_COLUMN, CACHE_WRITE_COLUMN) if layout == FORMATS["plain"] else ()
     return [name for name in names if name in table.frame.columns]
 
@@ -108,11 +98,11 @@ def cached_column(table: InputTable) -> str | None:
 
 
 def used_columns(table: InputTable, layout: Format) -> set[str | None]:
-    lengths = {layout.input_column, layout.output_column, *columns_apart(table, layout)}
+    lengths = {layout.input_column, layout.output_column, *extra_prompt_columns(table, layout)}
     return {*lengths, cached_column(table), column_among(table, TIME_COLUMNS), IDS_COLUMN}
 
 
 def unread_time_column(table: InputTable) -> str | None:
-    """A column whose name suggests arrivals, though no format has it."""
+    """Finds a column whose name suggests arrival times, although no known format uses that name."""
     suggestive = re.compile(r"arriv|time|date|start|creat|sent|^ts?$", re.IGNORECASE)
     return next(filter(suggestive.search, table.frame.columns), None)

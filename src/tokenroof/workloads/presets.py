@@ -1,4 +1,4 @@
-"""Defaults for `generate`: a benchmark's habits, and named workloads, each with its source."""
+"""Defaults for generated workloads: the conventions of benchmarks, and named presets with their sources."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 # A closed-loop benchmark sends this many requests for each one in flight.
 REQUESTS_PER_CLIENT = 10
-# Its lengths are uniform from 0.8 to 1 times a nominal one: the width and the mean of that range.
+# A benchmark's lengths are uniform from 0.8 to 1 times the nominal length. This is that range's width.
 UNIFORM_WIDTH = 0.2
 UNIFORM_MEAN = 1 - UNIFORM_WIDTH / 2
 

@@ -9,20 +9,19 @@ from numpy.typing import NDArray
 
 from tokenroof.base.errors import InputError
 
-# Sums of tokens, and times in nanoseconds, fit 64-bit integers within these.
-REQUEST_LIMIT = 20_000_000
+# Within these limits, sums of tokens and times in nanoseconds fit in 64-bit integers.
 TOKEN_LIMIT = 1_000_000_000
 SPAN_LIMIT_S = 1e9
 
 
 @dataclass(frozen=True, eq=False)
 class Requests:
-    """At least one request, in order of arrival. Both lengths are at least 1.
+    """There is at least one request, and they are in order of arrival. Both lengths are at least 1.
 
-    `arrival_s` counts from 0, and is None for lengths alone or a closed loop. `cached_tokens` is how much
-    of each prompt a trace says was seen before. `prefixes` has the ids of each prompt's first blocks of
-    `block_tokens`: an id stands for the whole prompt up to the end of its block, and the last block may be
-    partial. `skipped` counts the rows of the source that are not here because they cannot be simulated.
+    `arrival_s` counts from 0. It is None for a closed loop, or a trace without times. `cached_tokens` is how
+    much of each prompt was a cache hit, according to the trace. `prefixes` has the ids of each prompt's first
+    blocks, which are `block_tokens` long. An id stands for the whole prompt up to the end of its block, and
+    the last block may be partial. `skipped` counts the rows that could not be simulated.
     """
 
     arrival_s: NDArray[np.float64] | None
@@ -39,7 +38,7 @@ class Requests:
 
     @property
     def contexts(self) -> NDArray[np.int64]:
-        """Each request's tokens, in and out."""
+        """Each request's input tokens plus its output tokens."""
         return self.input_tokens + self.output_tokens
 
     @cached_property
@@ -48,12 +47,12 @@ class Requests:
 
     @property
     def rate(self) -> float | None:
-        """Requests a second: one over the mean gap. None without arrivals, or if all come at once."""
+        """Requests per second. It is None if there are no arrival times, or if all arrive at once."""
         if self.arrival_s is None or self.arrival_s[-1] == self.arrival_s[0]:
             return None
         return (len(self) - 1) / float(self.arrival_s[-1] - self.arrival_s[0])
 
 
-def check_span(span_s: float, mend: str) -> None:
+def check_span(span_s: float, hint: str) -> None:
     if not span_s <= SPAN_LIMIT_S:
-        raise InputError(f"the arrivals span {span_s:.3g} s, over the limit of {SPAN_LIMIT_S:g} s; {mend}.")
+        raise InputError(f"the arrivals span {span_s:.3g} s, over the limit of {SPAN_LIMIT_S:g} s; {hint}.")

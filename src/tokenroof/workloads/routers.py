@@ -1,4 +1,4 @@
-"""Which replica takes a request. A router is a function of the request and each replica's load."""
+"""Routers choose the replica for each request, from the request and the load of each replica."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
@@ -17,8 +17,8 @@ class RoutedRequest(NamedTuple):
 # `loads` counts the requests that each replica has been given and has not finished.
 Router = Callable[[RoutedRequest, Sequence[int]], int]
 
-# A replica is followed for its cache only while it is within this many requests, and this factor, of the
-# least loaded. Otherwise a system prompt that all requests share would send them all to one.
+# Prefix affinity considers a replica only while its load is within this many requests, and this factor, of
+# the lowest load. Otherwise a system prompt that all requests share would send them all to one replica.
 _AFFINITY_SLACK, _AFFINITY_FACTOR = 4, 1.5
 
 
@@ -32,7 +32,7 @@ def least_load(_cache_blocks: int) -> Router:
 
 
 def prefix_affinity(cache_blocks: int) -> Router:
-    """It remembers as many blocks for a replica as the cache there holds, least recently sent out first."""
+    """For each replica, it remembers the most recently sent blocks, up to the size of the KV cache."""
     sent_to: dict[int, int] = {}  # by block, a bit for each replica that is believed to hold it
     remembered: defaultdict[int, OrderedDict[int, None]] = defaultdict(OrderedDict)
 
@@ -61,7 +61,7 @@ def prefix_affinity(cache_blocks: int) -> Router:
     return route
 
 
-# Each is made from the number of prefix blocks that one replica's KV cache holds.
+# Each function takes the number of prefix blocks that one replica's KV cache holds, and returns a router.
 ROUTERS: dict[str, Callable[[int], Router]] = {
     "round-robin": round_robin,
     "least-load": least_load,

@@ -1,4 +1,4 @@
-"""Generated workloads: arrivals, lengths and shared prefixes from a seed."""
+"""Generates a workload's arrivals, lengths and shared prefixes from a seed."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from tokenroof.base.errors import InputError, unknown_name
 from tokenroof.workloads.presets import UNIFORM_MEAN, UNIFORM_WIDTH
 from tokenroof.workloads.requests import TOKEN_LIMIT, Requests, check_span
 
-# Gives a deviation of 0.9 times the mean; the prompts of both Azure 2023 traces have 0.96.
+# This gives a standard deviation of 0.9 times the mean. The prompts of both Azure 2023 traces have 0.96.
 LOGNORMAL_SIGMA = 0.8
 LOGNORMAL_CAP_SIGMAS = 3.0
 
@@ -46,36 +46,35 @@ def _wide(random: Generator, mean: int, count: int) -> NDArray[np.int64]:
 
 
 def _exponential(random: Generator, mean: int, count: int) -> NDArray[np.int64]:
-    """The geometric distribution, which is the exponential's form on whole numbers from 1."""
+    """Uses the geometric distribution, which is the exponential distribution for whole numbers from 1."""
     return random.geometric(1 / mean, count)
 
 
 def _lognormal(random: Generator, mean: int, count: int) -> NDArray[np.int64]:
     sigma, cap = LOGNORMAL_SIGMA, LOGNORMAL_CAP_SIGMAS
     factors = np.exp(sigma * np.minimum(random.standard_normal(count), cap))
-    mean_factor = math.exp(sigma**2 / 2) * _below(cap - sigma) + math.exp(sigma * cap) * _below(-cap)
+    mean_factor = math.exp(sigma**2 / 2) * _normal_cdf(cap - sigma)
+    mean_factor += math.exp(sigma * cap) * _normal_cdf(-cap)
     return np.rint(1 + factors * ((mean - 1) / mean_factor)).astype(np.int64)
 
 
-def _below(sigmas: float) -> float:
-    """The standard normal distribution function."""
+def _normal_cdf(sigmas: float) -> float:
     return math.erfc(-sigmas / math.sqrt(2)) / 2
 
 
-_DRAWS: Mapping[str, Draw] = {
+LENGTH_DISTRIBUTIONS: Mapping[str, Draw] = {
     "fixed": _fixed,
     "uniform": _uniform,
     "wide": _wide,
     "exponential": _exponential,
     "lognormal": _lognormal,
 }
-LENGTH_DISTRIBUTIONS = tuple(_DRAWS)
 
 
 def arrivals(count: int, rate: float, burstiness: float, seed: int) -> NDArray[np.float64]:
-    """Times from 0 with gamma gaps, stretched so that their mean rate is exactly `rate`.
+    """Returns times from 0 with gamma-distributed gaps, scaled so that the mean rate is exactly `rate`.
 
-    Unstretched, a thousand arrivals with a burstiness of 13 would miss the rate by 40% on a typical seed.
+    Without scaling, a thousand arrivals with a burstiness of 13 would typically miss the rate by 40%.
     """
     span_s = (count - 1) / rate
     check_span(span_s, "raise --rate or lower --requests")
@@ -102,16 +101,16 @@ def generate(
     prefix_tokens: int = 0,
     prefixes: int = 1,
 ) -> Requests:
-    """Requests with these mean lengths; a `rate` of None is a closed loop.
+    """Generates requests with these mean lengths. A `rate` of None gives a closed loop.
 
-    Every prompt holds its whole prefix, so `lengths` varies only the part after it.
+    Every prompt contains its whole prefix, so `lengths` varies only the part after the prefix.
     """
     if prefix_tokens > input_tokens:
         raise InputError(
             f"--prefix-tokens ({prefix_tokens:,}) is part of --input-tokens ({input_tokens:,}) and cannot "
             "be more; lower the first or raise the second."
         )
-    if (draw := _DRAWS.get(lengths.lower())) is None:
+    if (draw := LENGTH_DISTRIBUTIONS.get(lengths.lower())) is None:
         raise unknown_name("length distribution", lengths, LENGTH_DISTRIBUTIONS)
     arrival_s = None if rate is None else arrivals(requests, rate, burstiness, seed)
     inputs = np.full(requests, prefix_tokens, np.int64)
@@ -126,7 +125,7 @@ def generate(
 
 
 def _shared_prefixes(requests: int, prefixes: int, seed: int) -> list[Sequence[int]]:
-    """One block a prompt, and one tuple for all the requests that start with it."""
+    """Each prefix is one block. Requests with the same prefix share one tuple, which saves memory."""
     chosen = _random(seed, _RandomStream.PREFIXES).integers(prefixes, size=requests).tolist()
     prompts = {prompt: (prompt,) for prompt in set(chosen)}
     return [prompts[prompt] for prompt in chosen]

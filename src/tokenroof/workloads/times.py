@@ -1,4 +1,4 @@
-"""A trace's column of times, as numbers in some unit or as dates, to microseconds."""
+"""Converts a trace's time column to microseconds. The column may have numbers in any unit, or dates."""
 
 import re
 
@@ -18,18 +18,18 @@ _CLOCK = (
     r"\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?$"
 )
 _DATE_AND_TIME = r"(?i)^(?<date>.+?)(?:T|,?\s+)" + _CLOCK
-# Without seconds or AM and PM, 15:46 may be minutes and seconds, as a spreadsheet shows a fine time.
+# Without seconds, AM or PM, 15:46 may be minutes and seconds, which is how a spreadsheet shows exact times.
 _TIME_OF_DAY = r"(?i)^\d{1,2}:\d\d(:\d\d|\s*[AP])"
 _HOUR_US, _DAY_US = 3_600_000_000, 86_400_000_000
 # The years 2010 to 2060 in Unix time. The span is under a factor of 1,000, so only one unit can fit.
 _UNIX_YEARS_US = (1.262e15, 2.841e15)
-# With every separator made a dash. %y goes first because %Y would read 23 as the first century.
+# Every separator is first replaced by a dash. %y comes first because %Y would read 23 as the year 23.
 _YEAR_FIRST = "%Y-%m-%d"
 _DAY_FIRST = ("%d-%m-%y", "%d-%m-%Y", "%d-%B-%y", "%d-%B-%Y", "%B-%d-%Y")
 _MONTH_FIRST = ("%m-%d-%y", "%m-%d-%Y")
-# The years 2020 to 2060, as spreadsheets count them, and the longest likely trace.
+# These are the years 2020 to 2060 in a spreadsheet's day numbers, and the days of the longest likely trace.
 _SERIAL_DAYS, _MOST_SERIAL_DAYS = (43_831, 58_441), 366
-_DATE_MEND = "write it as 2023-11-16 18:15:46.680, or use the file as it was before a spreadsheet saved it"
+_DATE_HINT = "write it as 2023-11-16 18:15:46.680, or use the file as it was before a spreadsheet saved it"
 
 
 def holds_dates(table: InputTable, column: str) -> bool:
@@ -41,7 +41,7 @@ def holds_dates(table: InputTable, column: str) -> bool:
 
 
 def date_microseconds(table: InputTable, column: str) -> NDArray[np.int64]:
-    """Microseconds from the earliest of the column's dates."""
+    """Returns the microseconds since the earliest date in the column."""
     cells = table.frame[column]
     if cells.dtype == pl.Time:
         return _over_midnight(table, column, cells.cast(pl.Int64) // 1000)
@@ -57,7 +57,7 @@ def date_microseconds(table: InputTable, column: str) -> NDArray[np.int64]:
         times = cells.cast(pl.Duration("us"))
     else:
         times = cells.cast(pl.Datetime("us"))
-    table.refuse(column, times.is_null(), f"is not a date and time; {_DATE_MEND}")
+    table.refuse(column, times.is_null(), f"is not a date and time; {_DATE_HINT}")
     return _from_earliest(times)
 
 
@@ -85,14 +85,14 @@ def _over_midnight(table: InputTable, column: str, clock: pl.Series) -> NDArray[
 
 
 def _written_dates(table: InputTable, column: str) -> pl.Series:
-    """Dates as other programs and locales write them; null where a cell is not one."""
+    """Parses dates in the formats of other programs and locales. A cell that is not a date becomes null."""
     parts = table.frame[column].str.extract_groups(_DATE_AND_TIME).struct.unnest()
     clock = parts.select(_clock_microseconds()).to_series()
     dates = parts["date"].str.replace_all(r"[-/.,\s]+", "-")
     day_first, month_first = (_days(dates, order) * _DAY_US + clock for order in (_DAY_FIRST, _MONTH_FIRST))
     if day_first.null_count() or month_first.null_count():
         return min(day_first, month_first, key=pl.Series.null_count)
-    # Within one day the order of day and month changes no gap.
+    # If all rows are on one day, the order of day and month does not affect the gaps.
     if not np.array_equal(_from_earliest(day_first), _from_earliest(month_first)):
         cause = "could have the day or the month first; write dates as 2023-11-16"
         table.refuse(column, day_first != month_first, cause)
@@ -109,7 +109,7 @@ def _days(dates: pl.Series, order: tuple[str, ...]) -> pl.Series:
 
 
 def _clock_microseconds() -> pl.Expr:
-    """Time since midnight, less the offset of the zone."""
+    """Returns the time since midnight, minus the offset of the time zone."""
 
     def number(name: str) -> pl.Expr:
         return pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
@@ -122,7 +122,7 @@ def _clock_microseconds() -> pl.Expr:
 
 
 def unix_unit(times: NDArray[np.float64]) -> str | None:
-    """The unit in which these numbers are Unix times of our years, if there is one."""
+    """Returns the unit in which these numbers are Unix times between 2010 and 2060, if there is one."""
     least, most = float(times.min()), float(times.max())
     first, last = _UNIX_YEARS_US
     units = MICROSECONDS_PER_UNIT.items()
@@ -137,7 +137,7 @@ def unit_of(
     usual: str | None,
     warnings: list[str],
 ) -> str:
-    """The user's unit, or else that of the times' size, of the column's name, or the format's `usual` one."""
+    """Chooses the unit from, in order: the user, the size of the times, the column's name, the format."""
     named, unix = UNITS_BY_COLUMN.get(column), unix_unit(times)
     if stated:
         if named and stated not in (named, unix):
@@ -151,7 +151,7 @@ def unit_of(
                 "says; drop that flag if they are Unix time."
             )
         return stated
-    # Counted from a machine's start, a fine clock passes through the sizes of a coarser Unix time.
+    # A clock in a small unit that counts from boot can look like Unix time in a larger unit.
     if named and unix and MICROSECONDS_PER_UNIT[unix] > MICROSECONDS_PER_UNIT[named]:
         raise InputError(
             f"{table.path}, column {column}: the name says {named}, and the times have the size of Unix time "
@@ -160,8 +160,8 @@ def unit_of(
     expected = named or usual
     if unix and unix != expected and (expected or unix != "s"):
         warnings.append(
-            f"The trace's column {column} is read as Unix time in {unix}, going by its size; --time-unit "
-            "states another unit."
+            f"The trace's column {column} is read as Unix time in {unix} because of its size; --time-unit "
+            "sets another unit."
         )
     if unit := unix or expected:
         return unit

@@ -1,4 +1,4 @@
-"""A trace file to requests."""
+"""Reads requests from a trace file."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,13 +16,13 @@ from tokenroof.workloads.requests import SPAN_LIMIT_S, TOKEN_LIMIT, Requests
 
 
 def read_trace(path: Path, *, time_unit: str | None = None, block_tokens: int | None = None) -> Requests:
-    """Read any known format. `time_unit` and `block_tokens` say what the file leaves open."""
+    """Reads any known format. `time_unit` and `block_tokens` supply what the file does not say."""
     if time_unit is not None and time_unit not in times.MICROSECONDS_PER_UNIT:
         raise unknown_name("--time-unit", time_unit, times.MICROSECONDS_PER_UNIT)
     table = read_table(path, formats.KNOWN_COLUMNS, formats.usage_field, flatten=True)
     layout = formats.format_of(table)
     inputs, outputs = _tokens(table, layout.input_column), _tokens(table, layout.output_column)
-    inputs += sum(_tokens(table, column, blank=0) for column in formats.columns_apart(table, layout))
+    inputs += sum(_tokens(table, column, blank=0) for column in formats.extra_prompt_columns(table, layout))
     used = formats.used_columns(table, layout)
     warnings = unused_columns(path, (name for name in table.frame.columns if name not in used))
     if table.ends_with_sums([inputs, outputs], "request"):
@@ -79,7 +79,7 @@ def _cached_tokens(table: InputTable, inputs: NDArray[np.int64]) -> NDArray[np.i
 def _blocks(
     table: InputTable, inputs: NDArray[np.int64], stated: int | None, warnings: list[str]
 ) -> tuple[pl.Series | None, int]:
-    """Each row's block ids, if the trace has any, and the tokens in a block."""
+    """Returns each row's block ids, if the trace has any, and the number of tokens per block."""
     ids = blocks.read_ids(table) if formats.IDS_COLUMN in table.frame.columns else None
     if ids is None or not ids.list.len().sum():
         if stated is not None:
@@ -104,7 +104,7 @@ def _arrivals(
     block_tokens: int | None,
     warnings: list[str],
 ) -> NDArray[np.float64] | None:
-    """Seconds after the earliest row, to the microsecond, so that a trace is the same in every format."""
+    """Returns seconds since the earliest row. Rounding to microseconds makes all formats agree."""
     if (column := formats.column_among(table, formats.TIME_COLUMNS)) is None:
         if unread := formats.unread_time_column(table):
             warnings.append(
@@ -118,7 +118,7 @@ def _arrivals(
         microseconds = times.date_microseconds(table, column).astype(np.float64)
         if stated:
             warnings.append(f"--time-unit has no effect: the trace's column {column} holds dates.")
-        warnings += _clump_warnings(microseconds)
+        warnings += _coarse_time_warnings(microseconds)
     else:
         numbers = table.numbers(column)
         table.refuse(column, numbers.is_null(), "has no time of arrival; fill it in or delete the row")
@@ -130,23 +130,23 @@ def _arrivals(
         with np.errstate(over="ignore"):
             microseconds = np.rint((values - values.min()) * times.MICROSECONDS_PER_UNIT[unit])
         if times.unix_unit(values) == unit:
-            warnings += _clump_warnings(microseconds)
+            warnings += _coarse_time_warnings(microseconds)
     arrival_s: NDArray[np.float64] = microseconds / 1e6
     if arrival_s.max() > SPAN_LIMIT_S:
         earliest = table.lines[int(arrival_s.argmin())]
-        cause = f"is over {SPAN_LIMIT_S:g} s after line {earliest}; mend either time, or check --time-unit"
+        cause = f"is over {SPAN_LIMIT_S:g} s after line {earliest}; fix either time, or check --time-unit"
         table.refuse(column, pl.Series(arrival_s > SPAN_LIMIT_S), cause)
     return arrival_s
 
 
-def _clump_warnings(microseconds: NDArray[np.float64]) -> list[str]:
+def _coarse_time_warnings(microseconds: NDArray[np.float64]) -> list[str]:
     for step, name in (60e6, "minutes"), (1e6, "seconds"):
         if not (microseconds[:100] % step).any() and not (microseconds % step).any():
             if len(np.unique(microseconds)) == len(microseconds):
                 break
             return [
                 f"The trace's times are whole {name} apart, as a spreadsheet or a log may leave them, so "
-                "requests arrive in clumps and queue more than they did; use finer times if you have them."
+                "requests arrive in bursts and queue more than they did; use finer times if you have them."
             ]
     return []
 
@@ -159,7 +159,7 @@ def _unit_of_format(table: InputTable, layout: formats.Format, column: str) -> s
 def _unit_by_blocks(
     layout: formats.Format, column: str, values: NDArray[np.float64], block_tokens: int | None
 ) -> str | None:
-    """Mooncake's or Bailian's unit, where the block size and the form of the times both point to it."""
+    """Returns Mooncake's or Bailian's unit, if the block size and the times both match that format."""
     if (layout.input_column, column) != ("input_length", "timestamp"):
         return None
     if (values == np.floor(values)).all():

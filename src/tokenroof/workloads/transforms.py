@@ -1,4 +1,4 @@
-"""Requests cut to a window or a count, or replayed at another rate."""
+"""Cuts a workload to a time window or a number of requests, or replays it at another rate."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from tokenroof.workloads.synthetic import arrivals
 
 
 def window(requests: Requests, start_s: float | None, end_s: float | None) -> Requests:
-    """The requests from `start_s` up to but not at `end_s`, timed from `start_s`. None leaves a side open."""
+    """Keeps the requests in [`start_s`, `end_s`), timed from `start_s`. None means no limit on that side."""
     arrival_s = _arrivals_for("--start-s or --end-s", requests)
     start_s = start_s or 0.0
     if end_s is not None and not end_s > start_s:
@@ -30,14 +30,14 @@ def window(requests: Requests, start_s: float | None, end_s: float | None) -> Re
 
 
 def scaled(requests: Requests, factor: float) -> Requests:
-    """The same requests, arriving `factor` times as fast."""
+    """Returns the same requests, arriving `factor` times as fast."""
     arrival_s = _arrivals_for("--rate-scale", requests)
     check_span(float(arrival_s[-1]) / factor, "raise --rate-scale")
     return replace(requests, arrival_s=arrival_s / factor)
 
 
 def at_rate(requests: Requests, rate: float, burstiness: float, seed: int) -> Requests:
-    """A timed trace keeps its pattern of gaps; lengths alone get arrivals of this burstiness."""
+    """A trace with times keeps its pattern of gaps. One without times gets arrivals of this burstiness."""
     if requests.arrival_s is None:
         return replace(requests, arrival_s=arrivals(len(requests), rate, burstiness, seed))
     if len(requests) == 1:
@@ -54,7 +54,7 @@ def at_rate(requests: Requests, rate: float, burstiness: float, seed: int) -> Re
 
 
 def first(requests: Requests, count: int) -> Requests:
-    """The first `count` requests, or all of them with a warning if there are fewer."""
+    """Keeps the first `count` requests. If there are fewer, it keeps all and adds a warning."""
     if count <= len(requests):
         return _rows(requests, slice(count))
     warning = f"--requests is {count:,}, but the trace has only {len(requests):,} to simulate."
@@ -62,7 +62,7 @@ def first(requests: Requests, count: int) -> Requests:
 
 
 def within_context(requests: Requests, limit: float) -> Requests:
-    """The lengths that replicas are sized for. A request that will be rejected must not change them."""
+    """Drops the requests that will be rejected as too long, so that they do not affect replica sizing."""
     within = requests.contexts <= limit
     if within.all() or not within.any():
         return requests

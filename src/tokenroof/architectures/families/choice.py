@@ -9,7 +9,7 @@ from tokenroof.architectures.families.registry import (
     READERS,
     REFUSALS,
     USUAL_FP8_BLOCK,
-    USUALLY_UNQUANTISED,
+    USUALLY_UNQUANTIZED,
     defaults,
 )
 from tokenroof.architectures.families.unknown import (
@@ -34,16 +34,16 @@ def read_family(config: Config, nested: bool) -> Model:
     if config.overridden("model_type"):
         raise unknown_name("model.model_type", family, READERS)
     refuse_encoders(config)
-    if fault := other_structure(config):
-        raise config.error(f"{fault}. {_advice(config, nested)}")
+    if problem := other_structure(config):
+        raise config.error(f"{problem}. {_advice(config, nested)}")
     return unknown_family(config)
 
 
 def family_warnings(config: Config, family: str) -> list[str]:
-    """What the answer leaves out of the config. Every reader must have run."""
+    """Warns of config keys that the estimate ignores. Call this after every reader has run."""
     warnings, unused = [], unused_keys(config, family)
     if family in READERS and not _is_borrowed(config, family):
-        # With other layers, the keys of a kind of layer that is gone are rightly unused.
+        # If the user changed the number of layers, a kind of layer may be gone, and its keys unused.
         shapes = set(() if config.overridden("num_hidden_layers") else shape_keys(unused))
         unused = [key for key in unused if key in shapes or config.resembles_absent_key(key)]
     if unused:
@@ -62,7 +62,7 @@ def _family(model_type: str) -> str:
 
 
 def _is_borrowed(config: Config, family: str) -> bool:
-    """Whether the user has put this family in the place of the config's own."""
+    """Whether the user has overridden the config's own model_type with this family."""
     return family != _family(str(config.fields.get("model_type")))
 
 
@@ -74,26 +74,26 @@ def _read_as(config: Config, family: str, nested: bool) -> Model:
     return replace(
         model,
         family=family,
-        usually_unquantised=USUALLY_UNQUANTISED.get(family, {}),
+        usually_unquantized=USUALLY_UNQUANTIZED.get(family, {}),
         usual_fp8_block=USUAL_FP8_BLOCK.get(family, 0),
     )
 
 
 def _refuse_misreading(config: Config, family: str) -> None:
-    faults = []
+    problems = []
     if ignored := shape_keys(unused_keys(config, family)):
-        faults.append(f"ignore {listed(ignored)}")
+        problems.append(f"ignore {listed(ignored)}")
     if assumed := sorted(config.assumed_sizes - {"max_position_embeddings"}):
-        faults.append(f"assume its own {listed(assumed)}")
-    if faults:
+        problems.append(f"assume its own {listed(assumed)}")
+    if problems:
         raise config.error(
-            f"it is not built like {family}, which would {' and '.join(faults)}, and so miscount it; "
+            f"it is not built like {family}, which would {' and '.join(problems)}, and so miscount it; "
             "drop model.model_type, or choose a model of a known family."
         )
 
 
 def _advice(config: Config, nested: bool) -> str:
-    """A family is offered only if it reads the whole shape, and all the families that do so agree."""
+    """Suggests a family only if it reads every shape key, and all such families agree on the size."""
     models = []
     for family in READERS:
         with suppress(InputError):

@@ -1,4 +1,4 @@
-"""Families in GPT-2's mould: LayerNorm with a bias, and mostly an FFN without a gate."""
+"""Families that are built like GPT-2, with a biased LayerNorm and usually an FFN without a gate."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from tokenroof.architectures.parts.attention import grouped_attention, read_head
 from tokenroof.architectures.parts.decoder import decoder, uniform_decoder
 from tokenroof.architectures.parts.feed_forward import dense_ffn
 from tokenroof.architectures.parts.traits import Traits, fused_qkv
-from tokenroof.architectures.parts.windows import sliding_reaches
+from tokenroof.architectures.parts.windows import sliding_patterns
 
 _GPT2 = Traits(
     norm_vectors=2,
@@ -79,7 +79,7 @@ def phi(config: Config) -> Model:
 def starcoder2(config: Config) -> Model:
     bias = config.flag("use_bias")
     traits = Traits(norm_vectors=2, ffn_matrices=("c_fc", "c_proj")).biased(bias, bias)
-    return decoder(config, traits, reaches=sliding_reaches(config))
+    return decoder(config, traits, patterns=sliding_patterns(config))
 
 
 def opt(config: Config) -> Model:
@@ -91,7 +91,7 @@ def opt(config: Config) -> Model:
     )
     table_width = config.count("word_embed_proj_dim", width)
     if table_width == config.fields.get("hidden_size") and not config.overridden("word_embed_proj_dim"):
-        table_width = width  # a model without projections gains none by being widened
+        table_width = width  # widening a model that has no projections does not add any
     model = decoder(config, traits.biased(bias, bias), table_width=table_width)
     if not config.flag("do_layer_norm_before") or config.flag("_remove_final_layer_norm"):
         model = replace(model, head=replace(model.head, vectors=0))
@@ -112,7 +112,7 @@ def _with_positions(model: Model, positions: int) -> Model:
 
 
 def _with_projections(model: Model, table_width: int) -> Model:
-    """Matmuls between a narrow embedding table and the layers, on the way in and on the way out."""
+    """Adds the matmuls between a narrow embedding table and the first and last layers."""
     inward = Matrix("project_in", table_width, model.width, "embedding projection", "none")
     outward = Matrix("project_out", model.width, table_width, "head projection", "none")
     attention, ffn = model.layers[0].blocks

@@ -1,4 +1,4 @@
-"""DeepSeek V2 to V3.2, and the families that took its experts: Kimi, GLM, MiMo."""
+"""DeepSeek V2 to V3.2, and the families that use the same MoE design: Kimi, GLM and MiMo."""
 
 from tokenroof.architectures.blocks import Block
 from tokenroof.architectures.config import Config

@@ -10,15 +10,15 @@ from tokenroof.architectures.parts.attention import Heads, grouped_attention, re
 from tokenroof.architectures.parts.decoder import Blocks, decoder, each
 from tokenroof.architectures.parts.feed_forward import dense_ffn, routed_experts, shared_expert
 from tokenroof.architectures.parts.traits import Traits
-from tokenroof.architectures.parts.windows import interleaved_reaches, local_layers, sliding_window
+from tokenroof.architectures.parts.windows import interleaved_patterns, local_layers, sliding_window
 
 
 def gemma2(config: Config) -> Model:
-    return decoder(config, _traits(config)._replace(qk_norm="none"), reaches=interleaved_reaches(config, 2))
+    return decoder(config, _traits(config)._replace(qk_norm="none"), patterns=interleaved_patterns(config, 2))
 
 
 def gemma3(config: Config) -> Model:
-    return decoder(config, _traits(config), reaches=interleaved_reaches(config, 6))
+    return decoder(config, _traits(config), patterns=interleaved_patterns(config, 6))
 
 
 def gemma4(config: Config) -> Model:
@@ -31,11 +31,11 @@ def gemma4(config: Config) -> Model:
 
     def attention(kind: tuple[bool, bool]) -> Block:
         is_local, owns = kind
-        reach = sliding_window(config) if is_local else FULL
+        pattern = sliding_window(config) if is_local else FULL
         heads = read_heads(config) if is_local else _global_heads(config)
         keys_are_values = not is_local and config.flag("attention_k_eq_v")
         return grouped_attention(
-            config, traits, reach, heads, keys_are_values=keys_are_values, owns_cache=owns
+            config, traits, pattern, heads, keys_are_values=keys_are_values, owns_cache=owns
         )
 
     mixers = each(zip(local, owns_cache, strict=True), attention)

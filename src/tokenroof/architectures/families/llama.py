@@ -6,7 +6,7 @@ from tokenroof.architectures.config import Config
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.parts.decoder import decoder
 from tokenroof.architectures.parts.traits import Traits, fused_qkv, llama_traits
-from tokenroof.architectures.parts.windows import interleaved_reaches, sliding_reaches
+from tokenroof.architectures.parts.windows import interleaved_patterns, sliding_patterns
 
 _FUSED_FFN = ("gate_up_proj", "gate_up_proj", "down_proj")
 
@@ -16,19 +16,19 @@ def llama(config: Config) -> Model:
 
 
 def mistral(config: Config) -> Model:
-    return decoder(config, Traits(), reaches=sliding_reaches(config))
+    return decoder(config, Traits(), patterns=sliding_patterns(config))
 
 
 def phi3(config: Config) -> Model:
     traits = Traits(projections=fused_qkv("qkv_proj", "o_proj"), ffn_matrices=_FUSED_FFN)
-    return decoder(config, traits, reaches=sliding_reaches(config))
+    return decoder(config, traits, patterns=sliding_patterns(config))
 
 
 def smollm3(config: Config) -> Model:
     def is_local(index: int) -> bool:
         return config.flag("use_sliding_window") and (index + 1) % config.count("no_rope_layer_interval") == 0
 
-    return decoder(config, llama_traits(config), reaches=sliding_reaches(config, is_local))
+    return decoder(config, llama_traits(config), patterns=sliding_patterns(config, is_local))
 
 
 def seed_oss(config: Config) -> Model:
@@ -54,11 +54,11 @@ def olmo2(config: Config) -> Model:
 
 def olmo3(config: Config) -> Model:
     traits = llama_traits(config)._replace(qk_norm="all heads")
-    return decoder(config, traits, reaches=interleaved_reaches(config, 4))
+    return decoder(config, traits, patterns=interleaved_patterns(config, 4))
 
 
 def exaone4(config: Config) -> Model:
-    return decoder(config, Traits(qk_norm="shared by heads"), reaches=interleaved_reaches(config, 4))
+    return decoder(config, Traits(qk_norm="shared by heads"), patterns=interleaved_patterns(config, 4))
 
 
 def cohere(config: Config) -> Model:
@@ -67,7 +67,7 @@ def cohere(config: Config) -> Model:
 
 
 def cohere2(config: Config) -> Model:
-    return decoder(config, _cohere_traits(config), reaches=interleaved_reaches(config, 4))
+    return decoder(config, _cohere_traits(config), patterns=interleaved_patterns(config, 4))
 
 
 def _cohere_traits(config: Config) -> Traits:
@@ -79,4 +79,4 @@ def llada(config: Config) -> Model:
         raise config.invalid("block_type", '"llama", the only kind of LLaDA block that is read')
     bias = config.flag("include_bias")
     traits = Traits(qkv_bias=bias or config.flag("include_qkv_bias"), output_bias=bias, ffn_bias=bias)
-    return replace(decoder(config, traits), diffuses=True)
+    return replace(decoder(config, traits), is_diffusion=True)

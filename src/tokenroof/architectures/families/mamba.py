@@ -18,7 +18,7 @@ _GRANITE = Traits(
 
 
 def mamba(config: Config) -> Model:
-    # Falcon Mamba states an `expand` that its `intermediate_size` contradicts, and the latter holds.
+    # Falcon Mamba's `expand` contradicts its `intermediate_size`, and `intermediate_size` is the one used.
     inner = config.count("intermediate_size", 0) or _expanded(config, "expand")
     return uniform_decoder(
         config, Traits(), recurrent.mamba1(config, _shape(config, inner), "time_step_rank"), ()

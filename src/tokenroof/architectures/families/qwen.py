@@ -11,31 +11,31 @@ from tokenroof.architectures.parts.decoder import Blocks, decoder, each, ffn_lay
 from tokenroof.architectures.parts.feed_forward import routed_experts, shared_expert
 from tokenroof.architectures.parts.recurrent import gated_delta_net
 from tokenroof.architectures.parts.traits import Traits
-from tokenroof.architectures.parts.windows import sliding_reaches
+from tokenroof.architectures.parts.windows import sliding_patterns
 
 _NEXT_PROJECTIONS = ("in_proj_qkvz", "in_proj_qkvz", "in_proj_ba", "in_proj_ba")
 _SEPARATE_PROJECTIONS = ("in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a")
 
 
 def qwen2(config: Config) -> Model:
-    return decoder(config, Traits(qkv_bias=True), reaches=_upper_windows(config))
+    return decoder(config, Traits(qkv_bias=True), patterns=_upper_windows(config))
 
 
 def qwen3(config: Config) -> Model:
-    return decoder(config, _qwen3_traits(config), reaches=_upper_windows(config))
+    return decoder(config, _qwen3_traits(config), patterns=_upper_windows(config))
 
 
 def qwen2_moe(config: Config) -> Model:
     traits = Traits(qkv_bias=config.flag("qkv_bias"))
-    reaches = _windows(
+    patterns = _windows(
         config, lambda index: index % 2 == 0 and index < config.count("max_window_layers", least=0)
     )
-    return decoder(config, traits, ffns=_mixtures(config, traits), reaches=reaches)
+    return decoder(config, traits, ffns=_mixtures(config, traits), patterns=patterns)
 
 
 def qwen3_moe(config: Config) -> Model:
     traits = _qwen3_traits(config)
-    return decoder(config, traits, ffns=_mixtures(config, traits), reaches=_windows(config, lambda _: True))
+    return decoder(config, traits, ffns=_mixtures(config, traits), patterns=_windows(config, lambda _: True))
 
 
 def qwen3_next(config: Config) -> Model:
@@ -57,7 +57,7 @@ def _qwen3_traits(config: Config) -> Traits:
 
 
 def _windows(config: Config, is_local: Callable[[int], bool]) -> list[AttentionPattern]:
-    return sliding_reaches(config, is_local) if config.flag("use_sliding_window") else []
+    return sliding_patterns(config, is_local) if config.flag("use_sliding_window") else []
 
 
 def _upper_windows(config: Config) -> list[AttentionPattern]:

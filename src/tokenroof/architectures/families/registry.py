@@ -1,4 +1,4 @@
-"""The reader of each model_type, its defaults, and what its usual quantised checkpoints leave in 16 bits."""
+"""The reader of each model_type, its defaults, and what its usual quantized checkpoints leave in 16 bits."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -99,7 +99,7 @@ _DEEPSEEK = {"nvfp4": _LATENT_PROJECTIONS, "mxfp4": _ATTENTION}
 # The NVFP4 lists follow hf_quant_config.json of nvidia/DeepSeek-V3.1-NVFP4, GLM-5-NVFP4, Kimi-K2.5-NVFP4,
 # MiniMax-M2.5-NVFP4, Gemma-4-31B-IT-NVFP4 and Qwen3.5-397B-A17B-NVFP4. The lists for Llama 4, for
 # Qwen3.5 in fp8 and for MXFP4 outside gpt-oss have not been compared with a checkpoint.
-USUALLY_UNQUANTISED: dict[str, Mapping[str, tuple[str, ...]]] = {
+USUALLY_UNQUANTIZED: dict[str, Mapping[str, tuple[str, ...]]] = {
     "deepseek_v3": _DEEPSEEK,
     "deepseek_v32": _DEEPSEEK,
     "gemma4": {"nvfp4": _ATTENTION},
@@ -112,7 +112,7 @@ USUALLY_UNQUANTISED: dict[str, Mapping[str, tuple[str, ...]]] = {
     "qwen3_5_moe": {"fp8": _STATE_GATES, "nvfp4": _ALL_BUT_EXPERTS},
 }
 
-# Their makers publish fp8 checkpoints with a scale for each 128 x 128 weights, which need their own kernels.
+# These families' fp8 checkpoints have one scale per 128 x 128 weights, which needs different kernels.
 USUAL_FP8_BLOCK = {
     family: 128 * 128
     for family in READERS
@@ -123,10 +123,10 @@ _CORE_KEYS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "interm
 
 
 def defaults(family: str, nested: bool) -> dict[str, Any]:
-    """What transformers assumes for missing keys.
+    """Returns the values that transformers assumes for missing keys.
 
-    It leaves default values out of a nested text_config. At the top level it writes the core sizes, so there
-    a missing one means a broken file.
+    transformers omits default values from a nested text_config. At the top level it always writes the core
+    sizes, so a missing one there means that the file is broken.
     """
     values = _defaults().get(family, {})
     return {key: value for key, value in values.items() if nested or key not in _CORE_KEYS}

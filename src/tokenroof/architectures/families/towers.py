@@ -1,16 +1,16 @@
-"""Parameters of vision and audio encoders with their projectors, to 0.1%: without biases and norms."""
+"""Counts the parameters of vision and audio encoders. Biases and norms, about 0.1%, are left out."""
 
 from collections.abc import Callable
 
 from tokenroof.architectures.config import Config
 from tokenroof.architectures.model import Encoder
 
-_COLOURS = 3
+_COLOR_CHANNELS = 3
 
 
 def _encoder(vision: Config, *, gated: bool = False, width: int = 0, inner: int = 0) -> int:
     width, inner = width or vision.width, inner or vision.count("intermediate_size")
-    patch = _COLOURS * vision.count("temporal_patch_size", 1) * vision.count("patch_size") ** 2
+    patch = _COLOR_CHANNELS * vision.count("temporal_patch_size", 1) * vision.count("patch_size") ** 2
     return vision.layers * width * (4 * width + (2 + gated) * inner) + patch * width
 
 
@@ -76,7 +76,7 @@ def _moon_vit(vision: Config, text_width: int) -> int:
 
 
 def _gemma4_audio(audio: Config, text_width: int) -> int:
-    """A Conformer layer: two FFNs of four times its width, five attention matrices, a gated convolution."""
+    """A Conformer layer has two FFNs of 4x its width, five attention matrices and a gated convolution."""
     width, outputs = audio.width, audio.count("output_proj_dims", 1536)
     layer = width * ((2 * 2 * 4 + 5 + 3) * width + audio.count("conv_kernel_size", 5))
     return audio.layers * layer + width * (width + outputs) + outputs * text_width
@@ -100,7 +100,7 @@ TOWERS: dict[str, Callable[[Config, int], int]] = {
     "qwen3_5_moe": _qwen3,
 }
 
-# The patches that a projector merges into one token. Most merge a square of four.
+# This is how many patches a projector merges into one token. Other families merge a square of four.
 _PATCHES_PER_TOKEN = {"gemma3": 16, "gemma4": 9, "llava": 1, "llava_next": 1, "paligemma": 1}
 
 

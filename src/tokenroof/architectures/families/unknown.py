@@ -1,4 +1,4 @@
-"""A family without a reader: estimated as a plain transformer, unless its keys say that it is not one."""
+"""A family without a reader is estimated as a plain transformer, unless its keys show that it is not one."""
 
 import re
 from dataclasses import replace
@@ -8,7 +8,7 @@ from tokenroof.architectures.families.unused_keys import STRUCTURES, listed
 from tokenroof.architectures.model import Model
 from tokenroof.architectures.parts.decoder import decoder
 from tokenroof.architectures.parts.traits import llama_traits
-from tokenroof.architectures.parts.windows import sliding_reaches
+from tokenroof.architectures.parts.windows import sliding_patterns
 
 LANGUAGE_MODEL_CLASS = r"CausalLM|LMHead|ConditionalGeneration|ModelLM"
 _ENCODER_TYPE = r"bert|electra|^(m?t5|bart|whisper|vit|clip|siglip|resnet|dino|wav2vec)"
@@ -28,8 +28,8 @@ def unknown_family(config: Config) -> Model:
     traits = llama_traits(config)
     if not gated:
         traits = traits._replace(ffn_matrices=("up_proj", "down_proj"))
-    reaches = sliding_reaches(config) if config.flag("use_sliding_window", True) else []
-    model = decoder(config, traits, reaches=reaches)
+    patterns = sliding_patterns(config) if config.flag("use_sliding_window", True) else []
+    model = decoder(config, traits, patterns=patterns)
     warning = (
         f"{_subject(family)}, so it is estimated from its standard keys as a dense transformer "
         f"with {'a gated' if gated else 'an ungated'} FFN "
@@ -56,7 +56,7 @@ def refuse_encoders(config: Config) -> None:
 
 
 def other_structure(config: Config) -> str | None:
-    """What shows that the model is not a plain transformer."""
+    """Returns a message if the config's keys show that the model is not a plain transformer."""
     stated = [key for key, value in config.fields.items() if value and not re.search(_HARMLESS, key)]
     for structure, pattern in STRUCTURES.items():
         if keys := [key for key in stated if re.search(pattern, key)]:

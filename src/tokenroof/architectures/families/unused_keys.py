@@ -1,4 +1,4 @@
-"""The keys of a config that its family's reader did not use, and which of them bear on size or speed."""
+"""Finds the config keys that a family's reader did not use, and which of them affect size or speed."""
 
 import re
 
@@ -19,7 +19,7 @@ STRUCTURES = {
 }
 _SHAPE = "|".join((*STRUCTURES.values(), r"_(size|dims?|heads|rank)$|window|layer_types|first_k_dense"))
 
-# Settings of training, sampling, tokens, positions, norms, activations and routing, and notes on the file.
+# These keys do not affect cost. They are for training, sampling, tokens, positions, norms and so on.
 _COSTLESS = (
     r"^_|_version$|^unsloth|auto_map|label|tokenizer|(?<!mask)_token_(id|index)|^(use_)?cache|^ep_size"
     r"|drop|init|loss|jitter|noise|pretraining_tp|checkpointing|_kernels$|^fuse_|_fusion$"
@@ -30,8 +30,8 @@ _COSTLESS = (
     r"|^(mamba_)?chunk_size|time_step_(min|max|floor)|mtp|max_window_layers"
 )
 
-# Keys that a family's own configs hold, which repeat other keys or which its models do not use.
-# Each entry is for the families whose names start so.
+# These keys are in a family's own configs, but they repeat other keys or the models do not use them. Each
+# entry applies to every family whose name starts with that text.
 _LATENT = ("num_key_value_heads", "head_dim", "qk_head_dim", "intermediate_size", "first_k_dense_replace")
 _TOP_K = (*_LATENT, "layer_types", "index_topk_freq", "index_skip_topk_offset")
 _REDUNDANT = {
@@ -60,7 +60,7 @@ _REDUNDANT = {
 
 
 def unused_keys(config: Config, family: str) -> list[str]:
-    """Those that are switched on, less the ones that are known to change no cost."""
+    """Returns the unread keys that are set, except those that are known not to affect cost."""
     redundant = [key for start, keys in _REDUNDANT.items() if family.startswith(start) for key in keys]
     if not config.fields.get("use_sliding_window", not config.was_read("use_sliding_window")):
         redundant += ["sliding_window", "layer_types"]
@@ -72,7 +72,7 @@ def unused_keys(config: Config, family: str) -> list[str]:
 
 
 def shape_keys(keys: list[str]) -> list[str]:
-    """Those whose names show that they set a size or a structure."""
+    """Returns the keys whose names show that they set a size or a structure."""
     return [key for key in keys if re.search(_SHAPE, key)]
 
 

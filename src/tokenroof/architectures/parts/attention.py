@@ -31,7 +31,7 @@ def read_heads(config: Config, kv_heads: int | None = None) -> Heads:
 def grouped_attention(
     config: Config,
     traits: Traits,
-    reach: AttentionPattern = FULL,
+    pattern: AttentionPattern = FULL,
     heads: Heads | None = None,
     *,
     keys_are_values: bool = False,
@@ -70,7 +70,7 @@ def grouped_attention(
         kv_heads=heads.kv,
         key_dim=heads.key_dim,
         value_dim=heads.value_dim,
-        reach=reach,
+        pattern=pattern,
         owns_cache=owns_cache,
     )
 
@@ -109,8 +109,8 @@ def latent_attention(config: Config) -> Attention:
 
 
 def top_k_attention(config: Config, has_indexer: bool) -> Attention:
-    """Latent attention over the tokens that an indexer chose: its own, or an earlier layer's."""
-    block = replace(latent_attention(config), reach=AttentionPattern("topk", config.count("index_topk")))
+    """Builds latent attention over the tokens chosen by this layer's indexer, or by an earlier layer's."""
+    block = replace(latent_attention(config), pattern=AttentionPattern("topk", config.count("index_topk")))
     if not has_indexer:
         return block
     heads, head_dim = config.count("index_n_heads"), config.count("index_head_dim")

@@ -17,14 +17,18 @@ Blocks = tuple[Block, ...]
 
 
 def each(kinds: Iterable[LayerKind], build: Callable[[LayerKind], Built]) -> list[Built]:
-    """What `build` gives for each layer's kind. Kinds that no layer has are never built."""
+    """Calls `build` once for each distinct kind, and returns the result for each layer."""
     listed = list(kinds)
     built = {kind: build(kind) for kind in dict.fromkeys(listed)}
     return [built[kind] for kind in listed]
 
 
-def attention_layers(config: Config, traits: Traits, reaches: Sequence[AttentionPattern] = ()) -> list[Block]:
-    return each(reaches or [FULL] * config.layers, lambda reach: grouped_attention(config, traits, reach))
+def attention_layers(
+    config: Config, traits: Traits, patterns: Sequence[AttentionPattern] = ()
+) -> list[Block]:
+    return each(
+        patterns or [FULL] * config.layers, lambda pattern: grouped_attention(config, traits, pattern)
+    )
 
 
 def ffn_layers(
@@ -39,12 +43,12 @@ def decoder(
     mixers: Sequence[Block | None] = (),
     ffns: Sequence[Blocks] = (),
     *,
-    reaches: Sequence[AttentionPattern] = (),
+    patterns: Sequence[AttentionPattern] = (),
     table_width: int | None = None,
 ) -> Model:
-    """Mixers default to grouped attention with the given reaches, and FFNs to dense ones."""
+    """Mixers (attention or recurrent blocks) default to grouped-query attention, and FFNs to dense ones."""
     width, vocabulary = config.width, config.count("vocab_size")
-    mixers = mixers or attention_layers(config, traits, reaches)
+    mixers = mixers or attention_layers(config, traits, patterns)
     ffns = ffns or [(dense_ffn(config, traits),)] * config.layers
     stacks = (ffn if mixer is None else (mixer, *ffn) for mixer, ffn in zip(mixers, ffns, strict=True))
     return Model(

@@ -12,7 +12,7 @@ def dense_ffn(config: Config, traits: Traits, inner: int | None = None) -> FeedF
 
 
 def shared_expert(config: Config, traits: Traits, module: str, inner: int) -> tuple[FeedForward, ...]:
-    """Nothing if its inner width is zero."""
+    """Returns no block if the inner width is zero."""
     matrices = _matrices(traits, module, "shared expert", config.width, inner)
     return (FeedForward(matrices=matrices, vectors=_biases(traits, matrices)),) if inner else ()
 
@@ -26,7 +26,7 @@ def routed_experts(
     router_matrices: tuple[Matrix, ...] = (),
     router_vectors: int = 0,
 ) -> tuple[Block, ...]:
-    """The router, which holds the layer's FFN norms, and its experts. `width` is what an expert reads."""
+    """Returns the router, which has the layer's FFN norms, and the experts. `width` is an expert's input."""
     count, per_token = config.count("num_experts"), config.count("num_experts_per_tok")
     if per_token > count:
         raise config.invalid("num_experts_per_tok", f"at most the number of experts, {count}")

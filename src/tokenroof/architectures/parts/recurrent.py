@@ -1,4 +1,4 @@
-"""Mamba and linear-attention blocks. Each counts the norm before it."""
+"""Mamba and linear-attention blocks. Each block's parameters include the norm before it."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ class MambaShape(NamedTuple):
     module: str
     inner: int
     state: int
-    taps: int  # of the causal convolution
+    taps: int  # the kernel size of the causal convolution
     convolution_bias: bool
     projection_bias: bool
 

@@ -12,12 +12,12 @@ class Traits(NamedTuple):
     head_bias: bool = False
     qk_norm: Literal["none", "shared by heads", "all heads"] = "none"
     output_gate: bool = False  # the query projection also yields a gate for attention's output
-    sinks: bool = False  # one learnt logit a head
+    sinks: bool = False  # attention sinks, which add one learned logit per head
     mixer_norms: int = 1
     ffn_norms: int = 1
     norm_vectors: int = 1  # 2 for a LayerNorm with a bias, 0 for one that learns nothing
     parallel: bool = False
-    # Module names, as the checkpoint's lists of unquantised modules spell them.
+    # These module names are spelled as in a checkpoint's list of unquantized modules.
     attention: str = "self_attn"
     projections: tuple[str, str, str, str] = ("q_proj", "k_proj", "v_proj", "o_proj")
     ffn: str = "mlp"

@@ -1,4 +1,4 @@
-"""Gives a model the precision that its own config states."""
+"""Applies the dtype and the quantization that a model's own config gives."""
 
 import re
 from collections import Counter
@@ -12,8 +12,8 @@ from tokenroof.architectures.quantization.layout import excluding, linear_layout
 from tokenroof.architectures.quantization.methods import METHODS, Scheme, exclusions, stated_integers
 from tokenroof.base.errors import InputError
 
-_MEND = "--weight-dtype names another precision."
-# Keys that choose the modules to quantise, or change how they are stored. The others tune the quantiser.
+_HINT = "--weight-dtype names another precision."
+# These keys choose the modules to quantize, or change how they are stored. Others only tune the quantizer.
 _LAYOUT_KEY = r"\w*(modules|layers|expert|sparsity|store_dtype)\w*"
 
 
@@ -21,7 +21,7 @@ def with_checkpoint_precision(model: Model, config: Config) -> Model:
     stated = spelling(config.text("dtype", "bf16"))
     dtype = FLOAT_SPELLINGS.get(stated)
     if config.overridden("dtype") and dtype is None:
-        raise config.invalid("dtype", "bfloat16, float16 or float32; --weight-dtype quantises")
+        raise config.invalid("dtype", "bfloat16, float16 or float32; --weight-dtype quantizes")
     if dtype is None or (dtype == FP32 and not config.overridden("dtype")):
         model = served_in_16_bits(model, f"the config says {stated[:40]}")
         dtype = BF16
@@ -29,20 +29,20 @@ def with_checkpoint_precision(model: Model, config: Config) -> Model:
     section = config.section("quantization_config")
     method = _method(section)
     if method in METHODS:
-        return _quantised(model, section, method, METHODS[method](section))
+        return _quantized(model, section, method, METHODS[method](section))
     if method and (integers := stated_integers(section)):
         model = _warned(
             replace(model, unknown_method=method),
             f"quant_method {method[:40]!r} is unknown, so it is estimated as weight-only {integers.name}, "
             "from the bit width and group size that the config states.",
         )
-        return _quantised(model, section, method, Scheme(linear_layout(integers)))
+        return _quantized(model, section, method, Scheme(linear_layout(integers)))
     model = replace(model, unknown_method=method or None)
     return model if dtype == BF16 else retyped(model, lambda _layer, _matrix: None)
 
 
 def served_in_16_bits(model: Model, finding: str) -> Model:
-    return _warned(model, f"{finding}, and is counted in {model.dtype.name} as engines serve it; {_MEND}")
+    return _warned(model, f"{finding}, and is counted in {model.dtype.name} as engines serve it; {_HINT}")
 
 
 def refuse_unknown_size(model: Model) -> None:
@@ -55,7 +55,7 @@ def refuse_unknown_size(model: Model) -> None:
 
 
 def _method(section: Config) -> str:
-    """MLX, and older releases of modelopt and bitsandbytes, do not sign their section."""
+    """MLX, and older releases of modelopt and bitsandbytes, do not write a quant_method."""
     if stated := section.text("quant_method"):
         return spelling(stated)
     signs = {
@@ -68,21 +68,21 @@ def _method(section: Config) -> str:
     return next(guesses, "unnamed" if section.fields else "")
 
 
-def _quantised(model: Model, section: Config, method: str, scheme: Scheme) -> Model:
+def _quantized(model: Model, section: Config, method: str, scheme: Scheme) -> Model:
     layout = excluding(scheme.layout, exclusions(section))
-    quantised = retyped(model, layout)
+    quantized = retyped(model, layout)
     if ignored := [key for key in section.unread_keys(()) if re.fullmatch(_LAYOUT_KEY, key)]:
         warning = f"tokenroof ignores {listed(ignored)} of quantization_config, which can change the weights."
-        quantised = _warned(quantised, warning)
-    name = commonest_format(quantised)
+        quantized = _warned(quantized, warning)
+    name = commonest_format(quantized)
     if name is None:
-        return _warned(quantised, f"its {method} config quantises no weights that are counted; {_MEND}")
-    # Quantisers always write this list, so a config without it has been trimmed.
-    usual = model.usually_unquantised.get(name)
+        return _warned(quantized, f"its {method} config quantizes no weights that are counted; {_HINT}")
+    # Quantizers always write this list, so a config without it has been trimmed.
+    usual = model.usually_unquantized.get(name)
     if usual and method == "compressed_tensors" and section.get("ignore") is None:
         warning = f"quantization_config has no ignore list, so the family's usual one for {name} is assumed."
-        quantised = _warned(retyped(quantised, excluding(layout, usual)), warning)
-    return replace(quantised, weight_dtype=name, kv_dtype=scheme.kv_dtype)
+        quantized = _warned(retyped(quantized, excluding(layout, usual)), warning)
+    return replace(quantized, weight_dtype=name, kv_dtype=scheme.kv_dtype)
 
 
 def commonest_format(model: Model) -> str | None:

@@ -1,4 +1,4 @@
-"""Number formats as quantisation configs describe them, with the cost of their scales and zero points."""
+"""Number formats as quantization configs describe them, with the cost of their scales and zero points."""
 
 from dataclasses import replace
 
@@ -16,12 +16,12 @@ def bit_width(config: Config, key: str, default: int | None = None) -> int:
 
 
 def group_size(config: Config, default: int = 0, key: str = "group_size") -> int:
-    """Zero for one scale a channel, which configs write as -1."""
+    """Returns zero for one scale per channel, which configs write as -1."""
     return max(config.count(key, default, least=-1), 0)
 
 
 def block_size(config: Config, key: str) -> int:
-    """Elements that share a scale in a two-dimensional block; zero if the key is absent."""
+    """Returns the elements that share a scale in a two-dimensional block, or zero if the key is absent."""
     sides = config.items(key, int)
     if sides and (len(sides) != 2 or not all(0 < side < 10**6 for side in sides)):
         raise config.invalid(key, "two positive whole numbers")
@@ -44,7 +44,7 @@ def fp4(group: int) -> Dtype:
 
 
 def with_activations(dtype: Dtype, bits: int, are_floats: bool = True) -> Dtype:
-    """A matmul runs in the format of its activations, and in 16 bits if they are not quantised."""
+    """A matmul runs in the format of its activations, and in 16 bits if they are not quantized."""
     if bits == 4 and are_floats:
         return replace(dtype, arithmetic="fp4")
     if bits <= 8:

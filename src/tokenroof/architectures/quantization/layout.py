@@ -9,12 +9,12 @@ from tokenroof.architectures.dtypes import Dtype
 from tokenroof.architectures.model import Layer, Model
 from tokenroof.architectures.quantization.modules import Modules, module_path
 
-# The format of a matrix in a layer (None: the embedding or the head), or None to leave it unquantised.
+# A layout gives a matrix's format, or None if it is not quantized. The embedding and head have layer None.
 Layout = Callable[[int | None, Matrix], Dtype | None]
 
 
 def is_linear(layer: int | None, matrix: Matrix) -> bool:
-    """Whether quantisers take the matrix unless told otherwise: not embeddings, heads or routers."""
+    """Whether quantizers convert the matrix by default. They skip embeddings, heads and routers."""
     return layer is not None and matrix.kernel != "router"
 
 
@@ -28,7 +28,7 @@ def excluding(layout: Layout, entries: Iterable[str]) -> Layout:
 
 
 def usual_layout(model: Model, dtype: Dtype) -> Layout:
-    return excluding(linear_layout(dtype), model.usually_unquantised.get(dtype.name, ()))
+    return excluding(linear_layout(dtype), model.usually_unquantized.get(dtype.name, ()))
 
 
 def retyped(model: Model, layout: Layout) -> Model:
@@ -41,7 +41,7 @@ def retyped(model: Model, layout: Layout) -> Model:
 
 
 def with_matrices(model: Model, change: Callable[[int | None, Matrix], Matrix]) -> Model:
-    """`change` gives the matrix that takes the place of each. A tied head follows the embedding."""
+    """Replaces each matrix with the result of `change`. A tied head gets the embedding's format."""
 
     def changed(index: int | None, block: Block) -> tuple[Matrix, ...]:
         return tuple(change(index, matrix) for matrix in block.matrices)

@@ -1,4 +1,4 @@
-"""One reader for each quant_method, from its section of the config to a layout."""
+"""One reader for each quant_method. It turns the quantization_config into a layout."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from tokenroof.architectures.dtypes import FP8, FP8_CACHE, INT8, INT8_CACHE, MXF
 from tokenroof.architectures.quantization import formats
 from tokenroof.architectures.quantization.formats import MXFP8, bit_width, group_size, with_activations
 from tokenroof.architectures.quantization.layout import Layout, excluding, is_linear, linear_layout
-from tokenroof.architectures.quantization.modules import Modules, module_path, runs, unwrapped
+from tokenroof.architectures.quantization.modules import Modules, module_path, subpaths, unwrapped
 
 EXCLUSION_KEYS = (
     "ignore",
@@ -52,7 +52,7 @@ def exclusions(section: Config) -> list[str]:
 
 
 def _by_rules(rules: Rules, otherwise: Dtype | None, *, head: bool = False) -> Layout:
-    """The first rule that names a matrix decides. Only a rule, or `head`, quantises the head."""
+    """The first rule that names a matrix decides. Only a rule, or `head`, quantizes the head."""
 
     def layout(layer: int | None, matrix: Matrix) -> Dtype | None:
         if matrix.kernel in ("router", "embedding"):
@@ -73,7 +73,7 @@ def _fixed(dtype: Dtype) -> Callable[[Config], Scheme]:
 
 
 def _packed_integers(section: Config, bits: int = 4, group: int = 128) -> Dtype:
-    """AWQ and GPTQ files hold a 16-bit scale and a zero point a group, even when symmetric."""
+    """AWQ and GPTQ files hold a 16-bit scale and a zero point per group, even when symmetric."""
     bits = bit_width(section, "bits", bit_width(section, "w_bit", bits))
     return formats.integers(bits, group_size(section, group_size(section, group, "q_group_size")), 16 + bits)
 
@@ -102,9 +102,8 @@ def _auto_round(section: Config) -> Scheme:
             rules.append((Modules([f"re:.*(?:{name})"]), dtype))
     blocks = section.get("block_name_to_quantize")
     listed = blocks.split(",") if isinstance(blocks, str) else blocks if isinstance(blocks, list) else []
-    if listed and all(
-        isinstance(block, str) and block[-1:].isdigit() for block in listed
-    ):  # some layers only
+    # A block name that ends in a number means that only some layers are quantized.
+    if listed and all(isinstance(block, str) and block[-1:].isdigit() for block in listed):
         rules.append((Modules(listed), usual))
         usual = None
     return Scheme(_by_path(named, _by_rules(rules, usual)))
@@ -122,7 +121,7 @@ def _auto_round_dtype(module: Config, section: Config) -> Dtype | None:
 
 
 def stated_integers(section: Config) -> Dtype | None:
-    """For a method without a reader: the integers that its section states, if it states any."""
+    """Returns the integer format that the section gives, if any, for a method that has no reader."""
     if "quant_config" in section.fields:  # HQQ's layout
         section = section.section("quant_config").section("weight_quant_params")
     key = next((key for key in BIT_WIDTH_KEYS if section.get(key) is not None), None)
@@ -189,7 +188,7 @@ def _cache_dtype(section: Config) -> Dtype | None:
 
 
 def _modelopt(section: Config) -> Scheme:
-    if isinstance(section.fields.get("quantization"), dict):  # the sidecar's layout
+    if isinstance(section.fields.get("quantization"), dict):  # the layout of hf_quant_config.json
         section = section.nested("quantization", section.fields["quantization"])
     listed = section.section("quantized_layers")
     if listed.fields:
@@ -215,7 +214,7 @@ def _modelopt_dtype(section: Config) -> Dtype:
 
 def _by_path(listed: dict[str, Dtype | None], otherwise: Layout = lambda _layer, _matrix: None) -> Layout:
     def layout(layer: int | None, matrix: Matrix) -> Dtype | None:
-        found = (listed[run] for run in runs(module_path(layer, matrix.name)) if run in listed)
+        found = (listed[run] for run in subpaths(module_path(layer, matrix.name)) if run in listed)
         return next(found, otherwise(layer, matrix))
 
     return layout
@@ -249,7 +248,7 @@ def _quark_dtype(scheme: Config) -> Dtype | None:
 
 
 def _mlx(section: Config) -> Scheme:
-    """MLX quantises embeddings, heads and routers too, and lists the exceptions by module."""
+    """MLX quantizes embeddings, heads and routers too, and lists the exceptions by module."""
     listed = {
         unwrapped(name).replace("switch_mlp", "experts.0"): _mlx_dtype(section.nested(name, fields))
         if fields

@@ -1,4 +1,4 @@
-"""Matches matrices against the lists of module names in a quantisation config."""
+"""Matches matrices against the lists of module names in a quantization config."""
 
 import fnmatch
 import re
@@ -22,15 +22,15 @@ def module_path(layer: int | None, name: str) -> str:
 
 
 def unwrapped(module: str) -> str:
-    """A checkpoint's name for a module, spelt as `module_path` does."""
+    """Converts a checkpoint's name for a module to the form that `module_path` returns."""
     return re.sub(r"^(h|blocks)\.", "layers.", re.sub(_WRAPPERS, "", module)).removesuffix(".weight")
 
 
 class Modules:
-    """An entry is a regular expression after `re:`, a glob, or a run of whole parts of a dotted path."""
+    """Each entry is a regular expression after `re:`, a glob, or consecutive parts of a dotted path."""
 
     def __init__(self, entries: Iterable[str]) -> None:
-        self._runs: set[str] = set()
+        self._subpaths: set[str] = set()
         self._expressions: list[re.Pattern[str]] = []
         self._answers: dict[str, bool] = {}
         self._names_layers = False
@@ -41,7 +41,7 @@ class Modules:
             if entry.startswith("re:"):
                 self._expressions.append(_compiled(entry[3:]))
             elif "*" not in plain:
-                self._runs.add(plain)
+                self._subpaths.add(plain)
             elif "*" not in plain[:-1]:
                 starts.append(plain[:-1])
             else:
@@ -56,7 +56,9 @@ class Modules:
         return self._answers[key]
 
     def _match(self, path: str) -> bool:
-        if path.startswith(self._starts) or (self._runs and not self._runs.isdisjoint(runs(path))):
+        if path.startswith(self._starts) or (
+            self._subpaths and not self._subpaths.isdisjoint(subpaths(path))
+        ):
             return True
         if not self._expressions:
             return False
@@ -65,17 +67,17 @@ class Modules:
         return any(expression.match(each) for expression in self._expressions for each in spellings)
 
 
-def runs(path: str) -> list[str]:
-    """Every run of whole parts, those from the start and the longest first."""
+def subpaths(path: str) -> list[str]:
+    """Returns every sequence of consecutive parts, ordered by start and then from longest to shortest."""
     parts = path.split(".")
     return [".".join(parts[start:end]) for start in range(len(parts)) for end in range(len(parts), start, -1)]
 
 
 def _compiled(expression: str) -> re.Pattern[str]:
-    problem = "it repeats a repetition, which can take for ever to match"
+    problem = "it has nested repetition, which can take forever to match"
     if not re.search(r"[*+]\)[*+{]", expression):
         try:
             return re.compile(expression)
         except (re.error, RecursionError, OverflowError) as error:
             problem = str(error)
-    raise InputError(f"quantization_config has the pattern {expression[:60]!r}: {problem}; mend it.")
+    raise InputError(f"quantization_config has the pattern {expression[:60]!r}: {problem}; fix it.")

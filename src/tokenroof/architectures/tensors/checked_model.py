@@ -1,4 +1,4 @@
-"""A checkpoint's model: read from its config, checked against its tensors, and weighed by them."""
+"""Reads a model from its config, checks it against the checkpoint's tensors, and takes its size from them."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -30,15 +30,15 @@ def checked_model(checkpoint: Checkpoint, name: str, overrides: Mapping[str, obj
         with suppress(InputError):
             stated = read_model(checkpoint.fields, name, family)
             if _weights(model) != _weights(stated):
-                return _reshaped(model, stated, _weighed(stated, checkpoint, trusts_mtp=True))
-    return _weighed(model, checkpoint, trusts_mtp="num_nextn_predict_layers" in given)
+                return _reshaped(model, stated, _with_stored_sizes(stated, checkpoint, trusts_mtp=True))
+    return _with_stored_sizes(model, checkpoint, trusts_mtp="num_nextn_predict_layers" in given)
 
 
-def _weighed(model: Model, checkpoint: Checkpoint, trusts_mtp: bool) -> Model:
+def _with_stored_sizes(model: Model, checkpoint: Checkpoint, trusts_mtp: bool) -> Model:
     inventory, widths = take_inventory(checkpoint.tensors, model), packed_widths(model, checkpoint.fields)
     paired = pairs(model, inventory.text, widths)
-    if fault := miscount(paired):
-        raise InputError(f"{model.name}: {fault}")
+    if problem := miscount(paired):
+        raise InputError(f"{model.name}: {problem}")
     return replace(
         with_stored_towers(with_stored_weights(model, inventory, paired), inventory, widths),
         checkpoint_bytes=sum(tensor.bytes * tensor.copies for tensor in checkpoint.tensors),
@@ -49,7 +49,7 @@ def _weighed(model: Model, checkpoint: Checkpoint, trusts_mtp: bool) -> Model:
 def _mtp_layers(stated: int | None, is_stored: bool) -> int | None:
     if stated is None:
         return int(is_stored)
-    # A head that the config states may be in a file that the index leaves out, or nowhere.
+    # The config may name an MTP head that is in a file outside the index, or that does not exist.
     return stated if is_stored or not stated else None
 
 
@@ -58,11 +58,11 @@ def _weights(model: Model) -> tuple[object, ...]:
     return held, model.parameters, model.tower_parameters
 
 
-def _reshaped(model: Model, stated: Model, weighed: Model) -> Model:
-    """Its bytes come from its config. It keeps the checkpoint's towers, unless they were reshaped too."""
-    if weighed.weight_dtype != stated.weight_dtype == model.weight_dtype:
+def _reshaped(model: Model, stated: Model, sized: Model) -> Model:
+    """An overridden model is sized from its config. Its towers keep their stored size unless overridden."""
+    if sized.weight_dtype != stated.weight_dtype == model.weight_dtype:
         warning = (
-            f"The checkpoint's tensors are {weighed.weight_dtype}, but with --set the weights count as "
+            f"The checkpoint's tensors are {sized.weight_dtype}, but with --set the weights count as "
             f"{model.weight_dtype}, as the config says; add --weight-dtype."
         )
         model = replace(
@@ -74,8 +74,8 @@ def _reshaped(model: Model, stated: Model, weighed: Model) -> Model:
         return model
     return replace(
         model,
-        tower_parameters=max(weighed.tower_parameters + model.tower_parameters - stated.tower_parameters, 0),
-        tower_ratio=weighed.tower_ratio if model.dtype == stated.dtype else 1.0,
+        tower_parameters=max(sized.tower_parameters + model.tower_parameters - stated.tower_parameters, 0),
+        tower_ratio=sized.tower_ratio if model.dtype == stated.dtype else 1.0,
         warnings=tuple(warning for warning in model.warnings if warning not in model.tower_warnings),
         tower_warnings=(),
     )

@@ -13,7 +13,7 @@ from tokenroof.base.errors import InputError
 from tokenroof.base.files import SETTINGS_LIMIT_BYTES
 
 CONFIG = "config.json"
-SIDECAR = "hf_quant_config.json"
+QUANT_CONFIG = "hf_quant_config.json"
 INDEX = "model.safetensors.index.json"
 SINGLE_FILE = "model.safetensors"
 _INDEX_LIMIT_BYTES = 200_000_000
@@ -38,14 +38,14 @@ class Files(Protocol):
 
 class Checkpoint(NamedTuple):
     fields: dict[str, Any]
-    tensors: tuple[Tensor, ...] = ()  # none if it has no safetensors files, or they cannot be read
+    tensors: tuple[Tensor, ...] = ()  # empty if there are no readable safetensors files
     warnings: tuple[str, ...] = ()
 
 
 def read_config(files: Files) -> dict[str, Any]:
     fields = _json(files, CONFIG)
-    if not fields.get("quantization_config") and files.has(SIDECAR):
-        fields["quantization_config"] = {"quant_method": "modelopt", **_json(files, SIDECAR)}
+    if not fields.get("quantization_config") and files.has(QUANT_CONFIG):
+        fields["quantization_config"] = {"quant_method": "modelopt", **_json(files, QUANT_CONFIG)}
     return fields
 
 
@@ -69,7 +69,7 @@ def _tensors(files: Files) -> tuple[Tensor, ...]:
 
 
 def _shards(files: Files) -> list[str]:
-    """One copy of the weights. As in vLLM, the index decides; converters often leave a stale one behind."""
+    """Finds one copy of the weights. As in vLLM, the index decides, unless a converter left a stale one."""
     if not files.has(INDEX):
         return _shards_by_name(files.names)
     listed = _json(files, INDEX, _INDEX_LIMIT_BYTES).get("weight_map")
@@ -92,7 +92,7 @@ def _shards_by_name(names: Collection[str]) -> list[str]:
     for match in filter(None, map(_SHARD.fullmatch, sorted(names))):
         if not re.search("adapter|mtp", match[1]):
             copies[match[1], int(match[2] or 1)].append(match[0])
-    # Beside weights in PyTorch's format, a file of another name is an extra, such as a reward head.
+    # If there are weights in PyTorch's format, a file of another name is an extra, such as a reward head.
     usual = [key for key in copies if key[0] == "model"]
     has_pickles = any(re.fullmatch(r"pytorch_model.*\.bin", name) for name in names)
     candidates = usual if usual or has_pickles else list(copies)

@@ -1,4 +1,4 @@
-"""The header of a safetensors file: eight bytes that give its length, then JSON that lists every tensor."""
+"""Reads a safetensors header, which is eight bytes of length and then JSON that lists every tensor."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tokenroof.base.errors import InputError
 
 _LENGTH_BYTES = 8
-_HEADER_LIMIT_BYTES = 100_000_000  # the format's own
+_HEADER_LIMIT_BYTES = 100_000_000  # the limit that the format itself sets
 _LFS_POINTER = b"version "
 _MOST_ELEMENTS = 10**15
 _EXPERT_NUMBER = re.compile(r"(?<=experts\.)\d+(?=\.)")
@@ -29,7 +29,7 @@ class Tensor(NamedTuple):
 
 
 def read_header(filename: str, read: Callable[[int, int], bytes]) -> list[Tensor]:
-    """`read` gives the bytes of the file from a start, for a length."""
+    """`read(start, length)` returns bytes of the file."""
     start = read(0, _LENGTH_BYTES)
     if start == _LFS_POINTER:
         raise InputError(f"{filename} is a Git LFS pointer; run `git lfs pull`.")
@@ -54,7 +54,7 @@ def read_header(filename: str, read: Callable[[int, int], bytes]) -> list[Tensor
 
 
 def merged(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
-    """Each name once, and like tensors of a layer's experts as one. A large MoE has over 100,000 tensors."""
+    """Drops repeated names, and merges the tensors of a layer's experts. A large MoE has over 100,000."""
     distinct = {tensor.name: tensor for tensor in tensors}.values()
     counts = Counter(
         (_EXPERT_NUMBER.sub("*", each.name), each.dtype, each.shape, each.bytes) for each in distinct

@@ -1,4 +1,4 @@
-"""Sorts a checkpoint's tensors into modules, and the modules by their place in the model."""
+"""Groups a checkpoint's tensors into modules, and finds each module's place in the model."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ from tokenroof.architectures.tensors.headers import Tensor
 _FLOATS = ("F16", "BF16", "F32", "F64")
 # Older checkpoints hold attention masks and rotary tables, which engines compute for themselves.
 _BUFFER = re.compile(r"(inv_freq|(cos|sin)_cached|masked_bias|causal_mask|position_ids)$")
-# Where a module's name ends: q_proj.weight.absmax, experts.down_proj_blocks, q_proj.qweight.
+# This finds the end of a module's name in q_proj.weight.absmax, experts.down_proj_blocks or q_proj.qweight.
 _MODULE = re.compile(r"(.*?)\.(weight\..*)|(.*_proj)_(\w+)|(.*_proj)()|(.*)\.(\w*)|()(.*)", re.DOTALL)
 _SCALE = re.compile(r"scale|zero|g_idx|absmax|quant_|shape|format|offset|perm|q_groups")
 _LAYER = re.compile(r"(?:^|\.)(?:layers|layer|h|blocks)\.(\d{1,9})\.")
@@ -38,14 +38,14 @@ class Module:
     scale_bytes: int = 0
     is_packed: bool = False  # several parameters may share an element
     layer: int | None = None
-    name: str = ""  # below its layer
+    name: str = ""  # its name within its layer
 
     @property
     def tensor(self) -> Tensor:
         return self.weights[0]
 
     @property
-    def is_quantised(self) -> bool:
+    def is_quantized(self) -> bool:
         return self.is_packed or self.tensor.dtype not in _FLOATS
 
     @property
@@ -64,7 +64,7 @@ class Module:
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
-    """What an engine loads. That leaves out buffers, second copies and the multi-token-prediction head."""
+    """The modules that an engine loads. Buffers, duplicates and the MTP head are left out."""
 
     text: list[Module]
     towers: list[Module]
@@ -103,7 +103,7 @@ def stores_both_tables(tensors: Iterable[Tensor], model: Model) -> bool:
 
 
 def _split(tensor: Tensor) -> tuple[str, str]:
-    """The name of the tensor's module, and its own name within that."""
+    """Splits a tensor's name into its module's name and the rest."""
     match = _MODULE.fullmatch(tensor.name)
     assert match
     path, leaf = (part for part in match.groups() if part is not None)
@@ -133,7 +133,7 @@ def _modules(group: list[Tensor]) -> list[Module]:
 
 
 def _mtp_layers(modules: list[Module], model: Model) -> set[int]:
-    """DeepSeek and GLM store the head as further layers. Any other further layer is one that we missed."""
+    """DeepSeek and GLM store the MTP head as extra layers. Any other extra layer is a miscount."""
     layers = len(model.layers)
     return {
         each.layer

@@ -11,7 +11,7 @@ from tokenroof.architectures.model import Model
 from tokenroof.architectures.quantization.methods import BIT_WIDTH_KEYS
 from tokenroof.architectures.tensors.inventory import Module
 
-# A layer (None outside the layers), and a module's name or one of the names below.
+# A place is a layer (None for the embedding and head), and a module's name or one of the names below.
 ModulePlace = tuple[int | None, str]
 VECTORS: ModulePlace = (None, "norms and biases")
 _OTHER_EXPERTS, _OTHERS = "other experts", "others"
@@ -35,7 +35,7 @@ class Pair:
 
 
 def pairs(model: Model, modules: list[Module], widths: tuple[int, int]) -> dict[ModulePlace, Pair]:
-    """By name where the names agree. Checkpoints fuse and rename matrices, so the rest pair up by layer."""
+    """Pairs by name where possible. Checkpoints fuse and rename matrices, so the rest are paired by layer."""
     found: dict[ModulePlace, Pair] = defaultdict(Pair)
     stored = {(each.layer, _plain(each.name)) for each in modules if each.is_matrix}
     for layer, block, matrix in matrices(model):
@@ -57,7 +57,7 @@ def pairs(model: Model, modules: list[Module], widths: tuple[int, int]) -> dict[
 
 
 def matrices(model: Model) -> Iterator[tuple[int | None, Block, Matrix]]:
-    """Each with its layer and its block. A tied head's last matrix is the embedding's."""
+    """Yields each matrix with its layer and block. A tied head's last matrix is skipped."""
     yield from ((None, model.embedding, matrix) for matrix in model.embedding.matrices)
     for index, layer in enumerate(model.layers):
         yield from ((index, block, matrix) for block in layer.blocks for matrix in block.matrices)
@@ -65,21 +65,21 @@ def matrices(model: Model) -> Iterator[tuple[int | None, Block, Matrix]]:
 
 
 def parameter_range(modules: list[Module], widths: tuple[int, int]) -> tuple[int, int]:
-    """The least and the most that they hold. A header does not say how many bits a packed parameter has."""
+    """Returns bounds on the parameters, because a header does not give the bits of a packed parameter."""
     least = most = 0
     for module in modules:
         if not module.is_packed:
             least, most = least + module.elements, most + module.elements
             continue
         narrowest, widest = widths
-        if module.tensor.dtype == "I8":  # which is also the type of int8 weights that are not packed
+        if module.tensor.dtype == "I8":  # int8 weights that are not packed have this type too
             narrowest, widest = min(narrowest, 8), 8
         least, most = least + module.weight_bytes * 8 // widest, most + module.weight_bytes * 8 // narrowest
     return least, most
 
 
 def packed_widths(model: Model, fields: Mapping[str, object]) -> tuple[int, int]:
-    """The fewest and the most bits that the config gives to any packed parameter."""
+    """Returns the fewest and the most bits that the config gives to any packed parameter."""
     formats = {matrix.dtype.name for block in model.layer_blocks() for matrix in block.matrices}
     widths = {
         int(match[1]) for name in formats if (match := re.fullmatch(r"(?:int|nf|mxfp|nvfp)(\d+)", name))
@@ -91,7 +91,7 @@ def packed_widths(model: Model, fields: Mapping[str, object]) -> tuple[int, int]
 
 
 def _stated_widths(fields: Mapping[str, object], depth: int) -> Iterator[int]:
-    """Those of modules that the config names in a way which our matrices do not match."""
+    """Yields every bit width in the config, including those of modules whose names we cannot match."""
     for key, value in fields.items():
         if (
             key in BIT_WIDTH_KEYS

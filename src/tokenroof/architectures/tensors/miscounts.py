@@ -1,4 +1,4 @@
-"""Tells whether the parameters that a config gives are those of the tensors, and which tensors differ."""
+"""Checks the config's parameter count against the tensors, and reports which tensors differ."""
 
 import re
 from collections import Counter
@@ -12,11 +12,9 @@ _SHOWN = 4
 
 
 def miscount(pairs: Mapping[ModulePlace, Pair]) -> str | None:
-    """The message for a count that is off by more than the tolerance."""
-    counted, stored = (
-        sum(each.counted for each in pairs.values()),
-        sum(each.stored for each in pairs.values()),
-    )
+    """Returns an error message if the count is wrong by more than the tolerance."""
+    counted = sum(each.counted for each in pairs.values())
+    stored = sum(each.stored for each in pairs.values())
     if abs(counted - stored) <= TOLERANCE * stored:
         return None
     missed: Counter[str] = Counter()
@@ -45,7 +43,7 @@ def _share_out(totals: Counter[str], parameters: int, sizes: list[tuple[str, int
 
 
 def _largest(tensors: Counter[str]) -> str:
-    """Tensors whose names differ only in their numbers are told together."""
+    """Lists the largest tensors. Those whose names differ only in their numbers are grouped."""
     alike: dict[str, list[str]] = {}
     for name in +tensors:
         alike.setdefault(re.sub(r"\.\d+(?=\.)", ".*", name), []).append(name)

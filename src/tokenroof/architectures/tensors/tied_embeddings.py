@@ -1,4 +1,4 @@
-"""Settles from the tensors whether the head shares the embedding's weights, where the config is unclear."""
+"""Decides from the tensors whether the head shares the embedding's weights, if the config is unclear."""
 
 from typing import Any
 

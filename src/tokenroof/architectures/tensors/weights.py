@@ -21,24 +21,24 @@ def with_stored_weights(model: Model, inventory: Inventory, pairs: Mapping[Modul
         if pair.matrices and abs(pair.stored - pair.counted) <= TOLERANCE * pair.counted:
             typed = {each: replace(each, dtype=_dtype(each, pair, model)) for each, _ in pair.matrices}
             expected = sum(typed[each].bytes * copies for each, copies in pair.matrices)
-            # Rounded, so that layers which differ by a few bytes of metadata stay one kind of layer.
+            # The ratio is rounded, so that layers that differ by a few bytes of metadata still compare equal.
             ratio = round(_loaded_bytes(pair.modules, model, narrowed) / expected, 3)
             stored |= {(layer, each): replace(typed[each], stored_ratio=ratio) for each in typed}
-    weighed = with_matrices(model, lambda layer, matrix: stored.get((layer, matrix), matrix))
-    # What is left is small: that rounding, vectors in other formats, and tensors that have no pair.
-    total, in_matrices = _loaded_bytes(inventory.text, model, narrowed), _matrix_bytes(weighed)
-    if (ratio := (total - _vector_bytes(weighed)) / in_matrices) > 0:
-        weighed = with_matrices(
-            weighed, lambda _, matrix: replace(matrix, stored_ratio=matrix.stored_ratio * ratio)
+    sized = with_matrices(model, lambda layer, matrix: stored.get((layer, matrix), matrix))
+    # Spread the small remainder, which comes from rounding, vectors in other formats and unpaired tensors.
+    total, in_matrices = _loaded_bytes(inventory.text, model, narrowed), _matrix_bytes(sized)
+    if (ratio := (total - _vector_bytes(sized)) / in_matrices) > 0:
+        sized = with_matrices(
+            sized, lambda _, matrix: replace(matrix, stored_ratio=matrix.stored_ratio * ratio)
         )
-    weighed = replace(weighed, weight_dtype=commonest_format(weighed) or model.dtype.name)
+    sized = replace(sized, weight_dtype=commonest_format(sized) or model.dtype.name)
     if narrowed and model.dtype != FP32 and not model.precision_warnings:
-        return served_in_16_bits(weighed, "the checkpoint is float32")
-    return weighed
+        return served_in_16_bits(sized, "the checkpoint is float32")
+    return sized
 
 
 def with_stored_towers(model: Model, inventory: Inventory, widths: tuple[int, int]) -> Model:
-    """The config's count of a tower settles the width of its packed tensors, where that is open."""
+    """If the bit width of a tower's packed tensors is unknown, the config's parameter count decides it."""
     least, most = parameter_range(inventory.towers, widths)
     parameters = min(max(model.tower_parameters, least), most)
     size = _loaded_bytes(inventory.towers, model, _is_float32(inventory))
@@ -53,8 +53,8 @@ def with_stored_towers(model: Model, inventory: Inventory, widths: tuple[int, in
 
 
 def _is_float32(inventory: Inventory) -> bool:
-    """A few float32 tensors in a 16-bit checkpoint are meant to stay so."""
-    floats = [each for each in inventory.text if not each.is_quantised]
+    """Whether most unquantized weights are float32. A few in a 16-bit checkpoint stay float32."""
+    floats = [each for each in inventory.text if not each.is_quantized]
     wide = sum(each.elements for each in floats if each.tensor.dtype == "F32")
     return 2 * wide > sum(each.elements for each in floats)
 
@@ -62,22 +62,22 @@ def _is_float32(inventory: Inventory) -> bool:
 def _loaded_bytes(modules: list[Module], model: Model, narrowed: bool) -> float:
     return sum(
         each.scale_bytes
-        + (each.elements * model.dtype.bytes if narrowed and not each.is_quantised else each.weight_bytes)
+        + (each.elements * model.dtype.bytes if narrowed and not each.is_quantized else each.weight_bytes)
         for each in modules
     )
 
 
 def _dtype(matrix: Matrix, pair: Pair, model: Model) -> Dtype:
-    """The config's, unless the tensors show that it is wrong about which matrices are quantised."""
-    quantised = [each for each in pair.modules if each.is_quantised]
-    if not quantised:
+    """Returns the config's dtype, unless the tensors show that the config is wrong about this matrix."""
+    quantized = [each for each in pair.modules if each.is_quantized]
+    if not quantized:
         return model.dtype
-    if matrix.dtype != model.dtype or len(quantised) < len(pair.modules):
+    if matrix.dtype != model.dtype or len(quantized) < len(pair.modules):
         return matrix.dtype
-    bits = max(round(8 * sum(each.weight_bytes for each in quantised) / pair.stored), 1)
-    if quantised[0].tensor.dtype.startswith("F8"):
+    bits = max(round(8 * sum(each.weight_bytes for each in quantized) / pair.stored), 1)
+    if quantized[0].tensor.dtype.startswith("F8"):
         return formats.fp8()
-    if quantised[0].tensor.dtype == "I8" and bits == 8:
+    if quantized[0].tensor.dtype == "I8" and bits == 8:
         return INT8
     others = (each.dtype for block in model.layer_blocks() for each in block.matrices)
     alike = (dtype for dtype in others if bits <= dtype.bits <= bits + 1 and dtype.name != "fp8")

@@ -1,1 +1,1 @@
-"""Other ways to attend, draft and read a prompt, each as a transform of a model."""
+"""Transforms of a model, which change its attention, derive a draft model, or add images to prompts."""

@@ -1,4 +1,4 @@
-"""What `--attention` makes of a model."""
+"""Applies `--attention` to a model."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -38,14 +38,14 @@ def read_attention(spec: str) -> tuple[str, Arguments]:
     name = name_of(spec, "attention", PARAMETERS)
     settings = arguments_of(spec, PARAMETERS[name])
     if settings.get("tokens", 1) is None:
-        raise InputError(f"{name} needs the tokens that a query attends to; write {name}:4096, say.")
+        raise InputError(f"{name} needs the number of tokens that a query attends to, as in {name}:4096.")
     if settings.get("block", 0) > settings.get("tokens", 0):
-        raise InputError(f"a block of {settings['block']} is over the tokens attended to; raise those.")
+        raise InputError(f"a block of {settings['block']} is more than the tokens attended to; lower block.")
     return name, settings
 
 
 def with_attention(model: Model, spec: str) -> Model:
-    """Cascade attention is left to `with_prefix`, as it needs the prefix's length."""
+    """`with_prefix` applies cascade attention instead, because that needs the prefix's length."""
     name, settings = read_attention(spec)
     if name in ("full", "cascade"):
         return model
@@ -73,18 +73,18 @@ def with_attention(model: Model, spec: str) -> Model:
 
 
 def with_prefix(model: Model, tokens: int, shared: bool) -> Model:
-    """Keeps the KV of the first tokens apart: as a corpus, or as one copy that a batch reads once."""
+    """Stores the first tokens' KV cache separately, as a corpus or as one copy that a batch shares."""
 
     def split(block: Attention) -> Attention:
-        return replace(block, prefix_tokens=tokens, shares_prefix=shared) if block.reach.grows else block
+        return replace(block, prefix_tokens=tokens, shares_prefix=shared) if block.pattern.grows else block
 
-    if not any(isinstance(block, Attention) and block.reach.grows for block in model.layer_blocks()):
+    if not any(isinstance(block, Attention) and block.pattern.grows for block in model.layer_blocks()):
         return model
     return replace(_each_attention(model, split), attention="cascade" if shared else model.attention)
 
 
 def without_cache(model: Model) -> Model:
-    """For diffusion, whose passes then need the keys and values of one layer at a time."""
+    """Uncached diffusion needs the keys and values of only one layer at a time."""
     forgetting = _each_attention(model, lambda block: replace(block, owns_cache=False))
     return replace(model, layers=(model.layers[0], *forgetting.layers[1:]))
 
@@ -102,15 +102,17 @@ def _each_attention(model: Model, change: Callable[[Attention], Attention]) -> M
 
 
 def _windowed(block: Attention, span: int) -> Attention:
-    if not block.reach.grows and block.reach.span <= span:
+    if not block.pattern.grows and block.pattern.span <= span:
         return block
     matrices = tuple(matrix for matrix in block.matrices if "indexer" not in matrix.name)
-    return replace(block, matrices=matrices, reach=AttentionPattern("sliding", span), indexer=None)
+    return replace(block, matrices=matrices, pattern=AttentionPattern("sliding", span), indexer=None)
 
 
 def _selecting(block: Attention, span: int, share: float, block_tokens: int) -> Attention:
-    """A local layer is left as it is, and one with an indexer keeps that as its search."""
-    if not block.reach.grows:
+    """Makes the block top-k, unless it is local. A block that has an indexer keeps it for the search."""
+    if not block.pattern.grows:
         return block
     share = 0.0 if block.indexer else share
-    return replace(block, reach=AttentionPattern("topk", span), search_share=share, search_block=block_tokens)
+    return replace(
+        block, pattern=AttentionPattern("topk", span), search_share=share, search_block=block_tokens
+    )

@@ -12,7 +12,7 @@ _WIDTH_STEP = 256
 
 
 def with_fast_weights(model: Model, chunk_tokens: int, layers: int | None, inner: int | None) -> Model:
-    """By default the last quarter of the layers learn, and all FFNs narrow to keep the parameters."""
+    """By default, the last quarter of the layers are trained, and FFNs shrink to keep the model's size."""
     if any(
         [type(block) for block in layer.blocks] != [Attention, FeedForward] for layer in model.layer_kinds[0]
     ):

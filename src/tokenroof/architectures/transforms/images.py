@@ -1,4 +1,4 @@
-"""Prompts with images in them."""
+"""Adds images to a model's prompts."""
 
 from dataclasses import replace
 
@@ -13,5 +13,5 @@ def with_images(model: Model, tokens: int, images: int) -> Model:
             "model such as qwen2.5-vl-7b."
         )
     if images > tokens:
-        raise InputError(f"{images} images cannot make {tokens} tokens; --image-tokens is that of them all.")
+        raise InputError(f"{images} images cannot make {tokens} tokens; --image-tokens is their total.")
     return replace(model, image_prompt=ImagePrompt(tokens, images))

@@ -1,4 +1,4 @@
-"""The head that drafts for its own model."""
+"""The multi-token prediction (MTP) head, as a draft model."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from tokenroof.architectures.model import Layer, Model
 
 
 def prediction_head(model: Model) -> Model:
-    """As DeepSeek-V3's: a projection of the last state and the next token, and one more layer."""
+    """Follows DeepSeek-V3: a projection of the last hidden state and the next token, then one layer."""
     attending = [
         layer for layer in model.layers if any(isinstance(block, Attention) for block in layer.blocks)
     ]
@@ -15,4 +15,4 @@ def prediction_head(model: Model) -> Model:
         "eh_proj", 2 * model.width, model.width, "draft projection", "none", dtype=model.dtype
     )
     layer = Layer((ExpertRouter(matrices=(projection,)), *(attending or model.layers)[-1].blocks))
-    return replace(model, layers=(layer,), borrows_ends=True, tower_parameters=0, image_prompt=None)
+    return replace(model, layers=(layer,), shares_embeddings=True, tower_parameters=0, image_prompt=None)

@@ -1,1 +1,1 @@
-"""Table files in and out: CSV as people save it, JSON Lines and Parquet."""
+"""Reads and writes table files: CSV, JSON Lines and Parquet."""

@@ -1,4 +1,4 @@
-"""CSV as people save it: its separator, its header, and the line of each row."""
+"""Reads CSV files as people save them, with any separator and with notes above the header."""
 
 import csv
 import io
@@ -24,18 +24,18 @@ def _records(path: Path, text: str, separator: str, first_line: int) -> Iterator
     try:
         for cells in reader:
             if reader.line_num > start + 1:
-                # Strictness refuses padding after a quote, so it is kept for where a stray one swallows rows.
+                # Strict mode refuses spaces after a quote, so use it only to find a quote left open.
                 next(csv.reader(lines[start : reader.line_num], reader.dialect, strict=True))
             yield first_line + start, cells
             start = reader.line_num
     except csv.Error:
         raise InputError(
-            f"{path}, line {first_line + start}: a quote is never closed, or a cell is too long; mend it."
+            f"{path}, line {first_line + start}: a quote is never closed, or a cell is too long; fix it."
         ) from None
 
 
 def find_header(path: Path, text: str, known: KnownColumns) -> tuple[str, list[str], int]:
-    """The separator, cells and last line of the early record that names the most known columns."""
+    """Returns the header's separator, cells and last line. The header has the most known column names."""
     opening = "\n".join(text[:1_000_000].split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES])
     candidates = []
     for separator in [each for each in ",;\t|" if each in opening or each == ","]:
@@ -45,7 +45,7 @@ def find_header(path: Path, text: str, known: KnownColumns) -> tuple[str, list[s
                 filled = sum(bool(cell.strip()) for cell in cells)
                 candidates.append(((matches, filled, -line), separator, cells))
         except InputError:
-            continue  # The opening may end inside a quoted cell; the rows are checked in full later.
+            continue  # The sample may end inside a quoted cell. The rows are fully checked later.
     (matches, width, negated_line), separator, cells = max(
         candidates, key=lambda each: each[0], default=((0, 0, -1), ",", [opening])
     )
@@ -81,7 +81,7 @@ def read_rows(
 
 
 def _read_regular_rows(body: str, separator: str, width: int) -> pl.DataFrame | None:
-    """The fast path: a row for each line, or None if polars might not read them as `csv` does."""
+    """This is the fast path. It returns None if polars might not read the rows as `csv` does."""
     if ' "' in body and re.search(f'[\n{separator}] +"', "\n" + body):
         return None
     try:
@@ -91,7 +91,7 @@ def _read_regular_rows(body: str, separator: str, width: int) -> pl.DataFrame | 
     # Fewer rows than lines means a cell with a line break, or a stray quote that swallowed rows.
     if frame.height != body.count("\n") + (not body.endswith("\n")):
         return None
-    # polars pads a short row with nulls, so only the count of separators shows one.
+    # polars pads a short row with nulls, so only the count of separators reveals such a row.
     is_blank = frame.select(pl.all_horizontal(pl.all().is_null())).to_series()
     empty_lines = len(re.findall(r"\n(?=\n)", "\n" + body)) if is_blank.any() else 0
     separators = (frame.height - empty_lines) * (frame.width - 1)

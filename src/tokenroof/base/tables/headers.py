@@ -1,4 +1,4 @@
-"""The names of a table's columns: how loosely they match, and the note on those that nothing reads."""
+"""Matches a table's column names loosely, and warns of the columns that are not used."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice
@@ -14,7 +14,7 @@ def column_key(name: str) -> str:
 
 
 class KnownColumns:
-    """The columns that a reader uses. `by_pattern` gives the name of any further header that it uses."""
+    """The columns that a reader uses. `by_pattern` maps other headers to the reader's names."""
 
     def __init__(self, names: Collection[str], by_pattern: Callable[[str], str | None] | None = None) -> None:
         self.by_key = {column_key(name): name for name in names}
@@ -31,8 +31,8 @@ class KnownColumns:
                 f"{path} has no known column in {found!r}; name its columns{where}, such as {expected}."
             )
 
-    def spelt(self, path: Path, headers: Sequence[str]) -> list[str]:
-        """Each header in the reader's spelling. A match by pattern never takes another column's name."""
+    def standard_names(self, path: Path, headers: Sequence[str]) -> list[str]:
+        """Returns each header in the reader's spelling. A pattern never takes a name that is in use."""
         places: dict[str, int] = {}
         for place, header in enumerate(headers, 1):
             name = self.by_key.get(column_key(header)) or header.strip() or f"column_{place}"
@@ -49,7 +49,7 @@ class KnownColumns:
 
 
 def unused_columns(path: Path, headers: Iterable[str], fate: str = "not used") -> list[str]:
-    """The one note that names these columns, if there are any."""
+    """Returns one warning that names these columns, or none if there are no such columns."""
     names = [repr(header[:60]) for header in headers]
     if len(names) <= 1:
         return [f"The column {name} of {path} is {fate}." for name in names]

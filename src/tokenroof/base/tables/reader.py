@@ -1,4 +1,4 @@
-"""A file to a table: CSV, JSON Lines or Parquet, gzipped or not."""
+"""Reads a table from a CSV, JSON Lines or Parquet file, which may be gzipped."""
 
 import gzip
 import io
@@ -20,8 +20,8 @@ from tokenroof.base.tables.table import FORMULA, InputTable
 
 TABLE_LIMIT_BYTES = 500_000_000
 TABLE_LIMIT_ROWS = 20_000_000
-_BEST_COMPRESSION = 1032  # of deflate
-# Excel's plain CSV is Windows-1252. Latin-1 takes any bytes, so no guess depends on what else is installed.
+_BEST_COMPRESSION = 1032  # the highest ratio that deflate can reach
+# Excel's plain CSV is Windows-1252. Latin-1 accepts any bytes, so no installed detector is asked to guess.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 
@@ -32,9 +32,9 @@ def read_table(
     *,
     flatten: bool = False,
 ) -> InputTable:
-    """Read a table, told apart by its content. Known headers take the reader's spelling.
+    """Detects the format from the content, and renames known headers to the reader's spelling.
 
-    `flatten` makes a column of each key of a nested object, named by its dotted path.
+    `flatten` turns each key of a nested object into a column, which is named by its dotted path.
     """
     content = read_unzipped(path)
     known = KnownColumns(known_columns, by_pattern)
@@ -50,7 +50,7 @@ def read_table(
     else:
         separator, header, header_end = find_header(path, text, known)
         known.require_one(path, header, f" within its first {HEADER_SEARCH_LINES} lines")
-        names = known.spelt(path, header)
+        names = known.standard_names(path, header)
         frame, lines = read_rows(path, text, separator, header, header_end)
         frame.columns = names
     frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
@@ -67,9 +67,9 @@ def read_table(
 def table_of(
     frame: pl.DataFrame, known_columns: Collection[str], by_pattern: Callable[[str], str | None] | None = None
 ) -> InputTable:
-    """A caller's frame, whose headers match as loosely as a file's."""
+    """Wraps a caller's frame. Its headers are matched as loosely as those of a file."""
     path = Path("the frame")
-    names = KnownColumns(known_columns, by_pattern).spelt(path, frame.columns)
+    names = KnownColumns(known_columns, by_pattern).standard_names(path, frame.columns)
     renamed = frame.rename(dict(zip(frame.columns, names, strict=True)))
     return InputTable(renamed, pl.int_range(1, frame.height + 1, eager=True), path)
 
@@ -78,7 +78,7 @@ def _named(path: Path, frame: pl.DataFrame, known: KnownColumns, flatten: bool) 
     columns = [leaf for column in frame for leaf in (_leaves(column, known) if flatten else [column])]
     headers = [column.name for column in columns]
     known.require_one(path, headers)
-    return pl.DataFrame(list(map(pl.Series.alias, columns, known.spelt(path, headers))))
+    return pl.DataFrame(list(map(pl.Series.alias, columns, known.standard_names(path, headers))))
 
 
 def _leaves(column: pl.Series, known: KnownColumns) -> Iterator[pl.Series]:
@@ -94,7 +94,7 @@ def read_unzipped(path: Path) -> bytes:
     if not content.startswith(b"\x1f\x8b"):
         return content
     too_large = f"{path} unpacks to over the limit of {TABLE_LIMIT_BYTES / 1e6:g} MB"
-    # A whole file ends with its unpacked size, which spares unpacking it.
+    # A gzip file ends with its unpacked size, so a file that is too large need not be unpacked.
     if TABLE_LIMIT_BYTES < int.from_bytes(content[-4:], "little") <= len(content) * _BEST_COMPRESSION:
         raise InputError(f"{too_large}, or is cut off; split it, or copy it again.")
     try:
@@ -153,6 +153,6 @@ def _read_json_lines(path: Path, text: str) -> tuple[pl.DataFrame, pl.Series]:
         if not is_object:
             raise InputError(
                 f"{path}, line {line}: {records[line - 1][:40]!r} is not a JSON object; "
-                "write one whole object a line, without NaN or Infinity."
+                "write one whole object per line, without NaN or Infinity."
             )
     raise InputError(f"{path} has a key whose values differ in kind between lines; give each key one type.")

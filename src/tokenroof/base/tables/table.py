@@ -1,4 +1,4 @@
-"""A table that has been read, and its cells as numbers in any locale."""
+"""A table that has been read. Its numbers may be written in any locale."""
 
 import json
 import re
@@ -17,14 +17,14 @@ from tokenroof.base.errors import InputError
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _AMBIGUOUS_NUMBER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _GROUP_SEPARATORS = {".": "[,'\u2019 \xa0\u202f]", ",": "[.'\u2019 \xa0\u202f]"}  # by decimal mark
-# A leading apostrophe keeps a spreadsheet from running a cell. Text that already has one before
-# such a character gets another, so that reading can always take exactly one off.
+# A leading apostrophe stops a spreadsheet from running a cell as a formula. Text that already has one before
+# such a character gets another, so that the reader can always remove exactly one.
 FORMULA = r"'*\s*[=+\-@]"
 
 
 @dataclass(frozen=True)
 class InputTable:
-    """Rows, and the line of the file that each starts on (in Parquet, its row number)."""
+    """`lines` has the line of the file on which each row starts. For Parquet, it has the row number."""
 
     frame: pl.DataFrame
     lines: pl.Series
@@ -33,7 +33,7 @@ class InputTable:
     separator: str | None = None
 
     def numbers(self, column: str) -> pl.Series:
-        """The column as finite floats, with null for a blank cell."""
+        """Returns the column as finite floats, with null for a blank cell."""
         cells = self._column(column)
         if cells.dtype == pl.String and (
             self.separator == "," or not cells.str.contains(_AMBIGUOUS_NUMBER).any()
@@ -54,7 +54,7 @@ class InputTable:
         return numbers
 
     def refuse(self, column: str, bad: pl.Series, cause: str) -> None:
-        """Raise for the first row that is `bad`, with its line and cell. `cause` ends with the mend."""
+        """Raises an error that shows the first `bad` row's line and cell. `cause` ends with the fix."""
         if bad.any():
             row = bad.arg_true()[0]
             cell = as_text(self.frame[column].slice(row, 1))[0]
@@ -62,7 +62,7 @@ class InputTable:
             raise InputError(f"{self.path}, line {self.lines[row]}, column {column}: {shown} {cause}.")
 
     def ends_with_sums(self, columns: Sequence[NDArray[Any]], noun: str) -> bool:
-        """Whether a spreadsheet's closing row of sums may pass for a `noun`. One that says so is refused."""
+        """Whether the last row is the sum of the others. A row that is labeled as a total is refused."""
         are_sums = [each[-1] > 0 and np.isclose(2 * each[-1], np.nansum(each), 1e-9) for each in columns]
         if self.frame.height < 3 or not are_sums or not all(are_sums):
             return False
@@ -73,10 +73,10 @@ class InputTable:
         return True
 
     def plain_numbers(self, column: str, unit: str | None = None) -> pl.Series:
-        """The column as text, with 1.234,5 and 1,234.5 respelt 1234.5 and other cells as they are.
+        """Returns the column as text, with 1.234,5 and 1,234.5 rewritten as 1234.5.
 
-        A cell that the file leaves ambiguous becomes "1.234 or 1234", which no caller takes for a number.
-        `unit` is a pattern for a sign that the cells may carry, as in a spreadsheet's currency format.
+        An ambiguous cell becomes "1.234 or 1234", so that no caller reads it as a number. `unit` is a pattern
+        for a symbol that the cells may have, such as a currency sign.
         """
         cells = as_text(self._column(column))
         if self.frame[column].dtype.is_numeric() or not cells.str.contains(r"[^\d]").any():
@@ -84,7 +84,7 @@ class InputTable:
         if unit:
             unsigned = cells.str.replace_all(unit, "")
             return replace(self, frame=self.frame.with_columns(unsigned)).plain_numbers(column)
-        by_point, by_comma = _respelt(cells, "."), _respelt(cells, ",")
+        by_point, by_comma = _normalized(cells, "."), _normalized(cells, ",")
         plain = pl.coalesce(by_point, by_comma, cells)
         ambiguous = cells.str.contains(_AMBIGUOUS_NUMBER)
         if ambiguous.any():
@@ -103,18 +103,18 @@ class InputTable:
         return self.frame[name]
 
     def _decimal_marks(self, column: str) -> set[str]:
-        """The decimal marks that the column's other cells show, or failing those the rest of the file."""
+        """Returns the decimal marks in this column or, if it has none, in the rest of the file."""
         if marks := _marks_shown(self.frame[column]):
             return marks
         if self.separator == ",":
             return {"."}
-        # A version keeps its point in every locale, and a column of the user's own may hold anything.
+        # A version has a point in every locale, and a user's own column may contain anything.
         others = [name for name in self.frame.columns if name in self.known_columns and "version" not in name]
         return {mark for name in others for mark in _marks_shown(self.frame[name])}
 
 
-def _respelt(cells: pl.Series, mark: str) -> pl.Series:
-    """Plain spellings of the cells that are numbers with this decimal mark; null for the rest."""
+def _normalized(cells: pl.Series, mark: str) -> pl.Series:
+    """Rewrites the cells that are numbers with this decimal mark in plain form. The rest become null."""
     group = _GROUP_SEPARATORS[mark]
     number = rf"^([+\-\u2212]?([1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d*)([{mark}]\d*)?([eE][+-]?\d+)?)$"
     digits = pl.select(pl.when(cells.str.contains(number) & cells.str.contains(r"\d")).then(cells))
@@ -124,7 +124,7 @@ def _respelt(cells: pl.Series, mark: str) -> pl.Series:
 def _marks_shown(column: pl.Series) -> set[str]:
     cells = as_text(column)
     cells = cells.filter(cells.str.contains("[.,]") & ~cells.str.contains(_AMBIGUOUS_NUMBER)).head(10_000)
-    return {mark for mark in ".," if _respelt(cells, mark).count()}
+    return {mark for mark in ".," if _normalized(cells, mark).count()}
 
 
 def as_text(column: pl.Series) -> pl.Series:

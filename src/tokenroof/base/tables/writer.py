@@ -1,4 +1,4 @@
-"""A frame to a file, written whole or not at all."""
+"""Writes a frame to a file atomically."""
 
 from pathlib import Path
 from typing import BinaryIO
@@ -14,14 +14,14 @@ _ROWS_PER_WRITE = 200_000
 
 
 def check_table_path(path: Path) -> None:
-    """Refuse a path that `write_table` could not write, before the work of filling it."""
+    """Refuses a path that `write_table` cannot write. Call this before the work that fills the table."""
     if path.suffix.lower() not in (".csv", ".jsonl", ".ndjson", ".parquet"):
         raise InputError(f"cannot tell which format {path} should have; end it in .csv, .jsonl or .parquet.")
     check_destination(path)
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
-    """Write the whole table in the format that the suffix names, or leave `path` as it was."""
+    """Writes the table in the format that the suffix names. After an error, `path` is unchanged."""
     check_table_path(path)
     with replacing(path) as scratch, scratch.open("wb") as file:
         try:
@@ -34,7 +34,7 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
 
 
 def _write_text(frame: pl.DataFrame, file: BinaryIO, as_csv: bool) -> None:
-    """In slices, since the text of 20 million rows is many times the size of their frame."""
+    """Writes in slices, because the text of 20 million rows is many times as large as their frame."""
     for start in range(0, max(frame.height, 1), _ROWS_PER_WRITE):
         rows = frame.slice(start, _ROWS_PER_WRITE)
         if as_csv:
@@ -45,13 +45,13 @@ def _write_text(frame: pl.DataFrame, file: BinaryIO, as_csv: bool) -> None:
 
 def _spreadsheet_safe(frame: pl.DataFrame) -> pl.DataFrame:
     columns = []
-    for column, name in zip(frame, _neutralised(pl.Series(frame.columns, dtype=pl.String)), strict=True):
+    for column, name in zip(frame, _escaped(pl.Series(frame.columns, dtype=pl.String)), strict=True):
         is_native = column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Date, pl.Datetime)
-        columns.append((column if is_native else _neutralised(as_text(column))).alias(name))
+        columns.append((column if is_native else _escaped(as_text(column))).alias(name))
     return pl.DataFrame(columns)
 
 
-def _neutralised(cells: pl.Series) -> pl.Series:
+def _escaped(cells: pl.Series) -> pl.Series:
     is_formula = cells.str.contains("^" + FORMULA)
     if is_formula.any():
         cells = ("'" + cells).zip_with(is_formula & ~cells.str.contains(PLAIN_NUMBER), cells)

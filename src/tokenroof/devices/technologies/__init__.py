@@ -1,1 +1,1 @@
-"""Hardware that could be built, each as a transform of a device."""
+"""Proposed hardware for `--with`. To add a technology, add it to one module's TECHNOLOGIES."""

@@ -1,11 +1,11 @@
-"""A fabric that is built for small messages."""
+"""Technologies that change the network between devices."""
 
 from dataclasses import replace
 
 from tokenroof.base.specs import Arguments, Parameter
 from tokenroof.base.units import parse_switch
 from tokenroof.devices.device import Device, Fabric
-from tokenroof.devices.schema import parse_domain_size, parse_latency, parse_portion, parse_topology
+from tokenroof.devices.schema import parse_domain_size, parse_latency, parse_share_or_zero, parse_topology
 from tokenroof.devices.technologies.technology import BANDWIDTH, AddedCosts, Technology
 
 _LIMINAL = "LIMINAL, arXiv 2507.14397, quoted second-hand"
@@ -40,9 +40,9 @@ LOW_LATENCY_FABRIC = Technology(
         "size": Parameter(parse_domain_size, None),
         "bandwidth": Parameter(BANDWIDTH, None),
         "in_network": Parameter(parse_switch, "true"),
-        "sram_landing": Parameter(parse_portion, "50%"),
+        "sram_landing": Parameter(parse_share_or_zero, "50%"),
         "timeout": Parameter(parse_latency, None),
-        "overlap": Parameter(parse_portion, "70%"),
+        "overlap": Parameter(parse_share_or_zero, "70%"),
     },
     lambda _device, _fabric: AddedCosts(usd=1500, power=30, kgco2e=5),
     _low_latency,

@@ -20,7 +20,7 @@ from tokenroof.devices.technologies.technology import (
     with_tier,
 )
 
-# Assumed, like every price and footprint here.
+# These are assumptions, like every price and carbon footprint in this package.
 _JOULES_PER_FLOP = 0.7e-12
 _LOGIC_KGCO2E_PER_GB = 0.1
 _STACKING_COSTS = {"base-die": AddedCosts(3000, 0, 10), "custom": AddedCosts(8000, 0, 25)}
@@ -58,7 +58,7 @@ def _near_memory(device: Device, logic: Arguments) -> Device:
 def _logic_in_memory(
     name: str, summary: str, gain: str, shard: str, flops_per_byte: str, usd_per_gb: float
 ) -> Technology:
-    """The published gain is in bandwidth for each watt, so by default the memory keeps its power."""
+    """The published gain is in bandwidth per watt, so by default the memory's power does not change."""
 
     def costs(device: Device, logic: Arguments) -> AddedCosts:
         # The logic is priced by the memory that it serves, and flash is far denser than DRAM.
@@ -86,7 +86,7 @@ PIM = _logic_in_memory(
 
 
 def _thermal_limit(text: str) -> tuple[float, float]:
-    """A share of the TDP, and watts; one of them is zero."""
+    """Returns a share of the TDP and a number of watts. The one that was not given is zero."""
     return (0.0, WATTS(text, allow_zero=False)) if text[-1:].isalpha() else (parse_share(text), 0.0)
 
 

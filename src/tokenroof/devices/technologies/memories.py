@@ -8,7 +8,7 @@ from tokenroof.base.errors import InputError
 from tokenroof.base.specs import Arguments, Parameter
 from tokenroof.base.units import format_bytes, parse_count_between
 from tokenroof.devices.device import HBM_JOULES_PER_BYTE, Device, Tier
-from tokenroof.devices.schema import parse_endurance, parse_holdings, parse_latency, parse_page
+from tokenroof.devices.schema import parse_endurance, parse_latency, parse_page, parse_tensor_classes
 from tokenroof.devices.technologies.technology import (
     BANDWIDTH,
     PATTERSON,
@@ -21,9 +21,9 @@ from tokenroof.devices.technologies.technology import (
 
 IDLE_SHARE = 0.1
 _INSTINFER = "InstInfer, arXiv 2409.04992, quoted second-hand"
-_HOW_MANY = partial(parse_count_between, least=0, most=1024)
+_COUNT = partial(parse_count_between, least=0, most=1024)
 
-# Assumed: dollars and kilograms of CO2e for a gigabyte.
+# These are assumed dollars and kilograms of CO2e per gigabyte.
 _HBM, _HBF, _DDR, _SSD = (15, 0.8), (2, 0.05), (5, 0.15), (0.2, 0.03)
 _HBF_WATTS_PER_STACK, _DDR_WATTS_PER_MODULE, _WATTS_PER_DRIVE = 80, 12, 50
 
@@ -34,10 +34,10 @@ def tier_costs(capacity: float, per_gigabyte: tuple[float, float], watts: float)
 
 
 def parse_holds(text: str) -> tuple[str, ...] | None:
-    return None if text.lower() == "none" else parse_holdings(text)
+    return None if text.lower() == "none" else parse_tensor_classes(text)
 
 
-def with_added_tier(device: Device, name: str, count: int, unit: Arguments, **figures: Any) -> Device:
+def with_added_tier(device: Device, name: str, count: int, unit: Arguments, **fields: Any) -> Device:
     """Adds a tier of this many units, each with the capacity and the bandwidth that `unit` gives."""
     if not (count and unit["capacity"]):
         return device
@@ -52,23 +52,23 @@ def with_added_tier(device: Device, name: str, count: int, unit: Arguments, **fi
         endurance=unit.get("endurance"),
         energy=(1 - IDLE_SHARE) * unit["power"] / bandwidth,
         added=True,
-        **figures,
+        **fields,
     )
     return with_tier(device, tier)
 
 
 def _replaced_share(device: Device, flash: Arguments) -> float:
-    """Of the main memory."""
+    """Returns the share of the main memory's stacks that flash replaces."""
     if not flash["replace"]:
         return 0.0
     main = device.main_memory
     if main.stacks is None:
         raise InputError(
-            f"the stacks of {device.name} are not known; add --set hardware.memory.{main.name}.stacks=6, say."
+            f"{device.name} has no known stack count; add --set hardware.memory.{main.name}.stacks=N."
         )
     if flash["replace"] >= main.stacks:
         raise InputError(
-            f"live KV needs one of the {main.stacks} {main.name} stacks; replace at most {main.stacks - 1}."
+            f"the KV cache needs at least one {main.name} stack; replace at most {main.stacks - 1}."
         )
     return float(flash["replace"] / main.stacks)
 
@@ -94,9 +94,7 @@ def _hbf(device: Device, flash: Arguments) -> Device:
         device = with_tier(device, fewer, replacing=main)
     stacks = flash["stacks"]
     if stacks and (wanted := 2 * flash["bandwidth"] * flash["latency"]) > flash["prefetch_buffer"]:
-        warning = (
-            f"hbf's prefetch_buffer holds its bandwidth back; all of it needs {format_bytes(wanted)} a stack."
-        )
+        warning = f"hbf's prefetch_buffer limits its bandwidth; it needs {format_bytes(wanted)} per stack."
         device = replace(device, warnings=(*device.warnings, warning))
     return with_added_tier(
         device, "hbf", stacks, flash, prefetch_buffer=stacks * flash["prefetch_buffer"], stacks=stacks
@@ -107,8 +105,8 @@ HBF = Technology(
     "hbf",
     "High Bandwidth Flash",
     {
-        "stacks": Parameter(_HOW_MANY, "2"),
-        "replace": Parameter(_HOW_MANY, "0"),
+        "stacks": Parameter(_COUNT, "2"),
+        "replace": Parameter(_COUNT, "0"),
         "capacity": Parameter(SIZE, "512 GB", PATTERSON),
         "bandwidth": Parameter(BANDWIDTH, "1638 GB/s", PATTERSON),
         "latency": Parameter(parse_latency, "20 us"),
@@ -134,7 +132,7 @@ HOST_MEMORY = Technology(
     "host-memory",
     "the host's DRAM",
     {
-        "modules": Parameter(_HOW_MANY, "8"),
+        "modules": Parameter(_COUNT, "8"),
         "capacity": Parameter(SIZE, "64 GB", PATTERSON),
         "bandwidth": Parameter(BANDWIDTH, "51 GB/s", PATTERSON),
         "link": Parameter(BANDWIDTH, "64 GB/s", "PCIe 5.0 x16, in one direction"),
@@ -162,7 +160,7 @@ IN_STORAGE = Technology(
     "in-storage",
     "attention in SSDs",
     {
-        "drives": Parameter(_HOW_MANY, "1"),
+        "drives": Parameter(_COUNT, "1"),
         "capacity": Parameter(SIZE, "4096 GB", PATTERSON),
         "bandwidth": Parameter(BANDWIDTH, "11.2 GB/s", _INSTINFER),
         "link": Parameter(BANDWIDTH, "4 GB/s", PATTERSON),

@@ -1,4 +1,4 @@
-"""From `--with` to a device that has those technologies, with what they cost."""
+"""Applies the technologies of `--with` to a device, and adds their price, power and carbon."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,7 +12,7 @@ from tokenroof.devices.prices import rent_markup
 from tokenroof.devices.technologies import fabrics, logic, memories, on_chip
 from tokenroof.devices.technologies.technology import AddedCosts, Technology, tier_named, with_tier
 
-# Applied in this order, however they are given: tiers are added before logic is put beside them.
+# Technologies are always applied in this order, so that tiers are added before logic is attached to them.
 TECHNOLOGIES: Mapping[str, Technology] = {
     each.name: each for module in (memories, logic, on_chip, fabrics) for each in module.TECHNOLOGIES
 }
@@ -22,7 +22,7 @@ _BEFORE_NAME = re.compile(rf"[+,;](?=\s*(?:{_ANY_NAME})\s*(?:[:+,;]|$))", re.IGN
 
 
 def checked_specs(texts: Iterable[str]) -> list[str]:
-    """One spec for each technology. A text may join several with +, or be "none"."""
+    """Returns one spec per technology. A text may join several specs with +, or be "none"."""
     specs: dict[str, str] = {}
     for spec in (each.strip() for text in texts for each in _BEFORE_NAME.split(text)):
         if spec.lower() != "none":
@@ -34,39 +34,37 @@ def checked_specs(texts: Iterable[str]) -> list[str]:
     return list(specs.values())
 
 
-def laid_over(specs: Iterable[str], more: Iterable[str]) -> list[str]:
+def merged_specs(specs: Iterable[str], more: Iterable[str]) -> list[str]:
     """A technology that is in both takes the parameters of `more`."""
     return list({_name(spec): spec for spec in (*specs, *more)}.values())
 
 
 def tier_added_by(name: str) -> str:
-    """A tier's name, given either that or the technology that adds it."""
+    """Returns a tier's name, given either that name or the technology that adds the tier."""
     return _ADDED_TIERS.get(name.lower().replace("_", "-"), name.lower())
 
 
 def changes_added_tier(path: str, specs: Iterable[str]) -> bool:
-    """Whether an override is of a tier that exists only once the technologies are applied."""
+    """Whether an override changes a tier that exists only after the technologies are applied."""
     return any(path.lower().startswith(f"memory.{_ADDED_TIERS.get(_name(spec))}.") for spec in specs)
 
 
 def with_technologies(device: Device, specs: Iterable[str], overrides: Mapping[str, object]) -> Device:
-    """`overrides` are of the tiers that they add."""
+    """`overrides` change the tiers that the technologies add."""
     for spec in sorted(specs, key=lambda spec: list(TECHNOLOGIES).index(_name(spec))):
         try:
             device = _applied(device, spec)
         except InputError as error:
             raise InputError(f"--with {_name(spec)}: {error}") from None
     for typed, value in overrides.items():
-        for path, figure in override_layer(typed, value).figures.items():
+        for path, parsed in override_layer(typed, value).values.items():
             _, name, key = path.split(".")
-            if figure is None and key in ("capacity", "bandwidth", "latency"):
+            if parsed is None and key in ("capacity", "bandwidth", "latency"):
                 raise InputError(f"--set hardware.{path}: the tier needs its {key}; give a value.")
             if key == "stacks":
-                raise InputError(
-                    f"--set hardware.{path} would change nothing else; give --with hbf:stacks=N."
-                )
+                raise InputError(f"--set hardware.{path} would not resize the tier; give stacks=N in --with.")
             tier = tier_named(device, name)
-            device = with_tier(device, replace(tier, **{key: figure}), replacing=tier)
+            device = with_tier(device, replace(tier, **{key: parsed}), replacing=tier)
     if overrides:
         warning = "--set changes an added tier but not its price, power or carbon, as --with would."
         return replace(device, warnings=(*device.warnings, warning))
@@ -93,10 +91,12 @@ def _applied(device: Device, spec: str) -> Device:
     rated, added_usd = device.rated, device.added_usd + costs.usd
     markup = rent_markup(rated.purchase_usd, added_usd)
     if markup is not None and markup <= 0:
-        raise InputError("the stacks that it replaces are priced above the whole device; give usd=0, say.")
+        raise InputError(
+            "the stacks that it replaces are priced above the whole device; set the cost with usd=X."
+        )
     defaults = {key: each for key, each in technology.own_parameters.items() if key not in given}
     sources = {f"{name}.{key}": each.source for key, each in defaults.items() if each.source}
-    figures = (f"{name}.{key}" for key in technology.parameters if key in AddedCosts._fields or settings[key])
+    paths = (f"{name}.{key}" for key in technology.parameters if key in AddedCosts._fields or settings[key])
     return replace(
         changed,
         technologies=(*device.technologies, spec),
@@ -109,7 +109,7 @@ def _applied(device: Device, spec: str) -> Device:
         added_idle_power=device.added_idle_power + costs.power * technology.idle_share,
         embodied_kgco2e=device.embodied_kgco2e and max(device.embodied_kgco2e + costs.kgco2e, 0.0),
         sources={**device.sources, **sources},
-        assumed=(*device.assumed, *(path for path in figures if path not in sources)),
+        assumed=(*device.assumed, *(path for path in paths if path not in sources)),
         warnings=(*changed.warnings, *_assumption(name, costs, given)),
     )
 

@@ -1,4 +1,4 @@
-"""What a technology is made of."""
+"""The definition of a technology, and helpers for writing one."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -20,10 +20,10 @@ MULTIPLE = partial(parse_between, least=1, most=1000)
 
 
 class AddedCosts(NamedTuple):
-    """Added to each device."""
+    """What a technology adds to each device."""
 
     usd: float
-    power: float  # at its peak
+    power: float  # watts at peak load
     kgco2e: float
 
 
@@ -39,9 +39,9 @@ class Technology:
     name: str  # as --with takes it
     summary: str  # a few words for a menu
     own_parameters: Mapping[str, Parameter]
-    costs: Callable[[Device, Arguments], AddedCosts]  # for those that the user does not state
+    costs: Callable[[Device, Arguments], AddedCosts]  # the defaults, which the user can override
     transform: Callable[[Device, Arguments], Device]  # returns the same object if it changes nothing
-    idle_share: float = 1.0  # of its power, which is drawn at all times; reads draw the rest
+    idle_share: float = 1.0  # the share of its power that is always drawn; reads draw the rest
     added_tier: str | None = None  # the name of the memory tier that it adds
 
     @property
@@ -50,7 +50,7 @@ class Technology:
 
 
 def tier_named(device: Device, name: str | None) -> Tier:
-    """By default, the main memory."""
+    """Returns the main memory if no name is given."""
     tiers = {tier.name: tier for tier in device.tiers}
     if name is not None and name not in tiers:
         raise unknown_name("tier", name, tiers)

@@ -1,4 +1,4 @@
-"""What every group of options is made from."""
+"""The base class and the helpers for declaring a group of options."""
 
 from typing import Annotated, Any
 

@@ -11,8 +11,8 @@ from tokenroof.base.units import parse_amount, parse_count_between
 from tokenroof.scenario.options.base import Options, Text, option
 from tokenroof.scenario.parsers import MOST_TOKENS, amount, choice, count
 
-# Other groups' options that it takes, beyond the deployment's, the lengths and the prices.
-REASON_BORROWS: tuple[str, ...] = ("power_cap_w", "profile", "seed")
+# The command also takes these options of other groups, besides the deployment's, the lengths and the prices.
+REASON_EXTRAS: tuple[str, ...] = ("power_cap_w", "profile", "seed")
 
 MOST_BUDGETS = 100
 MOST_STAGES = 4096
@@ -23,7 +23,7 @@ Entry = TypeVar("Entry")
 
 
 def _several(parse: Callable[[object], Entry], most: int) -> BeforeValidator:
-    """From one value, A,B,C or a list of either."""
+    """Accepts one value, a text such as A,B,C, or a list of those."""
 
     def parse_all(value: object) -> list[Entry]:
         given = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]

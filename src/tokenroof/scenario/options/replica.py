@@ -14,8 +14,8 @@ from tokenroof.scenario.parsers import (
     MOST_REQUESTS,
     MOST_TOKENS,
     OVERRIDES,
-    PORTION,
     SHARE,
+    SHARE_OR_ZERO,
     SWITCH,
     TECHNOLOGIES,
     TEXT,
@@ -67,7 +67,7 @@ class DecodingOptions(Options):
     draft_tokens: Annotated[int | None, count(1, MOST_DRAFT_TOKENS)] = option(
         None, "Tokens drafted in each round, at most 32. Default: 4, or 2 for mtp."
     )
-    acceptance: Annotated[float | None, PORTION] = option(
+    acceptance: Annotated[float | None, SHARE_OR_ZERO] = option(
         None, "The chance that a drafted token is accepted. Default: an assumed value for each method."
     )
     diffusion: Annotated[str | None, choice("diffusion", _DIFFUSIONS)] = option(

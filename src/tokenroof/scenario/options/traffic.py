@@ -101,7 +101,7 @@ class ClusterOptions(Options):
 
 
 class FleetOptions(Options):
-    """Given in a scenario file or from Python, since each pool is a table."""
+    """Each pool is a table, so these can be given only in a scenario file or from Python."""
 
     fleet: Annotated[list[dict[str, Any]], TABLES] = option(
         [], "Pools of replicas that each serve some sizes of prompt, as a plan for a mixed fleet saves them."

@@ -5,8 +5,8 @@ from typing import Annotated
 from tokenroof.scenario.options.base import Options, option
 from tokenroof.scenario.parsers import SWITCH, amount
 
-# Other groups' options that it takes, beyond those of `estimate`.
-WHATIF_BORROWS = ("vary", "ttft_ms", "tpot_ms", "objective", "max_devices", "max_usd_per_hour", "max_kw")
+# The command also takes these options of other groups, besides those of `estimate`.
+WHATIF_EXTRAS = ("vary", "ttft_ms", "tpot_ms", "objective", "max_devices", "max_usd_per_hour", "max_kw")
 # The help of options that mean something else to this command.
 WHATIF_HELPS = {
     "tp": "Devices in each pipeline stage. Default: the smallest number that fits after the change.",
