@@ -42,7 +42,7 @@ class Memory:
     def __init__(self, capacity, sizes, seen):
         self.capacity, self.sizes, self.seen = capacity, sizes, seen
         self.holders = []
-        self.idle, self.spilled = [], []  # the oldest first
+        self.unused, self.offloaded = [], []  # the oldest first
         self.untouched = {}  # by preempted sequence: its bytes and the free ones then, less all taken since
 
     def in_use(self):
@@ -57,31 +57,31 @@ class Memory:
         if sequence not in self.holders:
             self.holders.append(sequence)
         sequence.held, sequence.blocks = size, blocks
-        self.idle = [block for block in self.idle if block not in blocks]
-        self.spilled = [block for block in self.spilled if block not in blocks]
+        self.unused = [block for block in self.unused if block not in blocks]
+        self.offloaded = [block for block in self.offloaded if block not in blocks]
         for waiting in self.untouched:
             self.untouched[waiting] -= before - self.free()
         self.evict()
 
     def release(self, sequence):
         self.holders.remove(sequence)
-        self.idle += [block for block in sequence.blocks[::-1] if block not in self.in_use()]
+        self.unused += [block for block in sequence.blocks[::-1] if block not in self.in_use()]
         sequence.held, sequence.blocks = 0, ()
         self.evict()
 
     def evict(self):
         free = self.free()
         assert free >= 0
-        while len(self.idle) * self.sizes.kept_bytes > free:
+        while len(self.unused) * self.sizes.cached_bytes > free:
             self.seen["evictions"] += 1
-            self.spilled.append(self.idle.pop(0))
-            if len(self.spilled) > self.sizes.spill_blocks:
-                self.spilled.pop(0)
+            self.offloaded.append(self.unused.pop(0))
+            if len(self.offloaded) > self.sizes.offload_blocks:
+                self.offloaded.pop(0)
 
 
 class Scheduler:
-    def __init__(self, policy, contexts, memory, seen):
-        self.policy, self.memory, self.seen = policy, memory, seen
+    def __init__(self, config, contexts, memory, seen):
+        self.config, self.memory, self.seen = config, memory, seen
         self.cache_bytes, self.page = contexts.cache_bytes, contexts.page_tokens
         self.waiting, self.running = [], []
         self.work, self.fetch_ticks = [], 0  # the step: each sequence, with the span of tokens it computes
@@ -100,17 +100,17 @@ class Scheduler:
             not preempted
             and self.waiting
             and self.budget()
-            and len(self.running) < self.policy.max_sequences
+            and len(self.running) < self.config.max_sequences
             and self.admit(self.waiting[0], now)
         ):
             self.running.append(self.waiting.pop(0))
         return preempted
 
     def budget(self):
-        return self.policy.token_budget - sum(end - start for _, start, end in self.work)
+        return self.config.token_budget - sum(end - start for _, start, end in self.work)
 
     def size(self, sequence, context):
-        return self.cache_bytes[sequence.final_context if self.policy.reserves_output else context]
+        return self.cache_bytes[sequence.final_context if self.config.reserves_output else context]
 
     def compute(self, sequence, end, blocks):
         if (size := self.size(sequence, end)) != sequence.held:
@@ -131,16 +131,16 @@ class Scheduler:
         memory, sizes = self.memory, self.memory.sizes
         in_use, found = memory.in_use(), []
         for block in sequence.prefix[: min(sequence.known - 1, sequence.prompt) // sizes.tokens]:
-            if block not in in_use and block not in memory.idle and block not in memory.spilled:
+            if block not in in_use and block not in memory.unused and block not in memory.offloaded:
                 break
             found.append(block)
         borrowed = len(in_use.intersection(found)) * sizes.shared_bytes
         if self.size(sequence, sequence.known) - borrowed > memory.free():
             return False
 
-        on_device = tuple(block for block in found if block not in memory.spilled)
-        self.fetch_ticks += (len(found) - len(on_device)) * sizes.spill_ticks
-        self.seen.update({"hits": len(on_device), "spilled hits": len(found) - len(on_device)})
+        on_device = tuple(block for block in found if block not in memory.offloaded)
+        self.fetch_ticks += (len(found) - len(on_device)) * sizes.fetch_ticks
+        self.seen.update({"hits": len(on_device), "offloaded hits": len(found) - len(on_device)})
         sequence.computed = len(found) * sizes.tokens
         if sequence.admitted is None:
             sequence.admitted = now
@@ -149,7 +149,7 @@ class Scheduler:
             left, kept = memory.untouched.pop(sequence), 0
             while kept + self.page <= sequence.lost_tokens and self.cache_bytes[kept + self.page] <= left:
                 kept += self.page
-            if self.policy.caches_prefixes and kept > sequence.computed:
+            if self.config.caches_prefixes and kept > sequence.computed:
                 self.seen["pages got back"] += 1
                 sequence.computed = kept
         self.compute(sequence, min(sequence.known, sequence.computed + self.budget()), on_device)
@@ -171,8 +171,8 @@ class Scheduler:
         return ended
 
 
-def step_ticks(table, lanes):
-    """`lanes` has each pipeline lane's ranks, which have `work` and `fetch_ticks`."""
+def step_ticks(table, microbatches):
+    """`microbatches` has each pipeline microbatch's ranks, which have `work` and `fetch_ticks`."""
 
     def on_rank(ticks, rank):
         contexts = table.contexts
@@ -206,20 +206,20 @@ def step_ticks(table, lanes):
         host = max(table.launching * prefills, table.streaming[sequences])
         return max(on_devices(table.whole, ranks), host) + table.host[sequences]
 
-    busy = [ranks for ranks in lanes if any(rank.work for rank in ranks)]
-    bottleneck = sum(on_devices(table.slowest_stage, ranks) for ranks in busy) if len(lanes) > 1 else 0
+    busy = [ranks for ranks in microbatches if any(rank.work for rank in ranks)]
+    bottleneck = sum(on_devices(table.slowest_stage, ranks) for ranks in busy) if len(microbatches) > 1 else 0
     return max(bottleneck, *map(latency, busy))
 
 
 class Engine:
     def __init__(self, pool, block_tokens, seen):
         self.table, self.seen = pool.table, seen
-        memories = [Memory(pool.capacity, store.blocks, seen) for store in pool.stores(block_tokens)]
-        self.lanes = [
-            [Scheduler(pool.policy, pool.table.contexts, memory, seen) for memory in memories]
+        memories = [Memory(pool.capacity, kv.blocks, seen) for kv in pool.kv_caches(block_tokens)]
+        self.microbatches = [
+            [Scheduler(pool.scheduler_config, pool.table.contexts, memory, seen) for memory in memories]
             for _ in range(pool.deployment.sharding.pp)
         ]
-        self.schedulers = [scheduler for lane in self.lanes for scheduler in lane]
+        self.schedulers = [scheduler for microbatch in self.microbatches for scheduler in microbatch]
         self.wakes = None
 
     def load(self):
@@ -234,7 +234,7 @@ class Engine:
         ended = [sequence for each in self.schedulers for sequence in each.finish(now)]
         preempted = [each.plan(now) for each in self.schedulers]
         if tokens := sum(end - start for each in self.schedulers for _, start, end in each.work):
-            self.wakes = now + step_ticks(self.table, self.lanes)
+            self.wakes = now + step_ticks(self.table, self.microbatches)
             self.seen.update(steps=1, tokens=tokens)
         else:
             self.wakes = now + 1 if any(preempted) else None

@@ -12,7 +12,7 @@ from tokenroof.scenario.scenario import build_scenario
 from tokenroof.serving.core.cluster import Cluster
 from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request import Request
-from tokenroof.serving.core.request_log import SEGMENT_FIELDS, RequestLog
+from tokenroof.serving.core.request_log import STEP_FIELDS, RequestLog
 from tokenroof.serving.run import layout_of
 from tokenroof.workloads.requests import Requests
 from tokenroof.workloads.routers import ROUTERS
@@ -78,22 +78,22 @@ def random_case(seed, model, split="none", shardings=tuple(SHARDINGS)):
         "token_budget": draw.choice([3, 17, 32, 64, LARGEST_BUDGET]),
         "max_sequences": draw.choice([1, 3, 8, 64, 64]),
     }
-    replicas, spilled_blocks = draw.choice([1, 1, 2, 3]), draw.choice([0, 0, 2, 30])
+    replicas, offload_blocks = draw.choice([1, 1, 2, 3]), draw.choice([0, 0, 2, 30])
 
     def tightened(pool):
-        sizes = pool.table.contexts.cache_bytes
+        sizes, config = pool.table.contexts.cache_bytes, pool.scheduler_config
         block_bytes = block * sum(pool.footprint.kv_per_token.values())
         return replace(
             pool,
             replicas=replicas if split == "semi-PD" or pool.role in ("both", "decode") else pool.replicas,
             capacity=sizes[140] * tokens // 140,
-            policy=replace(pool.policy, **limits, caches_prefixes=caching and pool.policy.caches_prefixes),
-            offload=replace(pool.offload, capacity=spilled_blocks * block_bytes) if spilled_blocks else None,
+            scheduler_config=replace(config, **limits, caches_prefixes=caching and config.caches_prefixes),
+            offload=replace(pool.offload, capacity=offload_blocks * block_bytes) if offload_blocks else None,
         )
 
     pools = [tightened(pool) for pool in pools]
     step = pools[0].table.whole.tokens[1] + pools[0].table.whole.pooled_tokens[1] + pools[0].table.host[1]
-    rows = _rows(draw, step * draw.choice([1, 10, 60]), block, pools[0].policy.caches_prefixes)
+    rows = _rows(draw, step * draw.choice([1, 10, 60]), block, pools[0].scheduler_config.caches_prefixes)
     return Case(pools, rows, block, draw.choice(list(ROUTERS)), draw.choice([None, None, None, 2, 9]))
 
 
@@ -115,7 +115,7 @@ def _rows(draw, mean_gap, block, caching):
 
 @dataclass(frozen=True)
 class Played:
-    journal: RequestLog
+    log: RequestLog
     cluster: Cluster
 
     @property
@@ -125,51 +125,48 @@ class Played:
     def by_request(self):
         """Ticks, with None for never."""
         names = ("admitted", "first_token", "done", "preemptions", "hit_tokens", "replica")
-        columns = [[None if each != each else each for each in getattr(self.journal, name)] for name in names]
+        columns = [[None if each != each else each for each in getattr(self.log, name)] for name in names]
         return list(zip(*columns, strict=True))
 
-    def segments(self):
-        raw = np.frombuffer(b"".join(replica.segments for replica in self.replicas))
-        return dict(zip(SEGMENT_FIELDS, raw.reshape(-1, len(SEGMENT_FIELDS)).T, strict=True))
+    def step_log(self):
+        raw = np.frombuffer(b"".join(replica.step_log for replica in self.replicas))
+        return dict(zip(STEP_FIELDS, raw.reshape(-1, len(STEP_FIELDS)).T, strict=True))
 
     def tokens(self):
-        each = self.segments()
+        each = self.step_log()
         return int(np.sum(each["steps"] * (each["prefill_tokens"] + each["decodes"])))
 
 
-def play(case, *, stretches=True, solo=True):
-    journal = RequestLog(len(case.rows))
-    layout = layout_of(case.pools, case.block_tokens, journal)
-    if not solo:
-        pools = [pool for pool in case.pools for _ in range(pool.replicas)]
+def play(case, *, fast_path=True):
+    log = RequestLog(len(case.rows))
+    layout = layout_of(case.pools, case.block_tokens, log)
+    if not fast_path:
         general = [
-            Replica(pool.table, pool.policy, replica.stores, pool.deployment.sharding.pp, journal)
-            for pool, replica in zip(pools, layout.replicas, strict=True)
+            Replica(each.timer.table, [each.schedulers]) if len(each.schedulers) == 1 else each
+            for each in layout.replicas
         ]
         layout = replace(layout, replicas=general)
     for replica in layout.replicas:
         _watch(replica)
-        if not stretches:
-            replica.longest_stretch = 1
-    cluster = Cluster(layout, ROUTERS[case.router](50), journal)
+    cluster = Cluster(layout, ROUTERS[case.router](50), log)
     cluster.run(((row[0], Request(index, *row[1:])) for index, row in enumerate(case.rows)), case.clients)
-    return Played(journal, cluster)
+    return Played(log, cluster)
 
 
 def _watch(replica):
     advance, turns = replica.advance, iter(range(MOST_ADVANCES))
 
-    def watched(horizon, leaving):
+    def watched(until, leaving):
         assert next(turns, None) is not None, "the run does not end"
-        advance(horizon, leaving)
-        assert all(0 <= store.used <= store.capacity for store in replica.stores)
+        advance(until, leaving)
+        assert all(0 <= kv.used <= kv.capacity for kv in replica.kv_caches)
 
     replica.advance = watched
 
 
 def check_conservation(case, played):
     for replica in played.replicas:
-        assert [(store.used, store.users) for store in replica.stores] == [(0, {})] * len(replica.stores)
+        assert [(kv.used, kv.ref_counts) for kv in replica.kv_caches] == [(0, {})] * len(replica.kv_caches)
     needed = 0
     for (_, prompt, output, _, _), outcome in zip(case.rows, played.by_request(), strict=True):
         admitted, first_token, done, preemptions, hit_tokens, _ = outcome
@@ -180,7 +177,7 @@ def check_conservation(case, played):
             assert admitted < first_token <= done
             # On its return, a preempted request may hit blocks that it missed at first.
             needed += output if preemptions else context - hit_tokens
-    if any(played.journal.preemptions):
+    if any(played.log.preemptions):
         assert played.tokens() >= needed
     else:
         assert played.tokens() == needed

@@ -20,10 +20,10 @@ def compare(case):
         (s.admitted, min(s.token_times, default=None), s.done, s.preemptions, s.hit, s.replica)
         for s in sequences
     ]
-    steps = played.segments()["steps"]
+    steps = played.step_log()["steps"]
     assert (steps.sum(), played.tokens()) == (seen["steps"], seen["tokens"])
     check_conservation(case, played)
-    return sequences, seen + Counter({"long stretches": int((steps > 20).sum())})
+    return sequences, seen + Counter({"long decode runs": int((steps > 20).sum())})
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -35,9 +35,9 @@ def test_random_workloads(model):
         except AssertionError as error:
             error.add_note(f"seed {seed}")
             raise
-    wanted = ["long stretches"]
+    wanted = ["long decode runs"]
     if model != "recurrent":  # whose state dwarfs its pages, and which keeps no prefixes
-        wanted += ["hits", "evictions", "spilled hits"]
+        wanted += ["hits", "evictions", "offloaded hits"]
     if model not in ("recurrent", "diffusing"):  # diffusion reserves its whole output
         wanted += ["preempted decodes"]
     if model in ("full", "latent"):
@@ -60,8 +60,8 @@ def test_an_arrival_at_the_very_end_of_a_step_waits_for_the_next(sharding, step)
 
 def test_a_chunk_that_finds_no_room_evicts_nothing():
     (pool,) = pools_for("full", "ideal", "one device")
-    policy = replace(pool.policy, token_budget=84)
-    pool = replace(pool, capacity=pool.table.contexts.cache_bytes[200], policy=policy, offload=None)
+    config = replace(pool.scheduler_config, token_budget=84)
+    pool = replace(pool, capacity=pool.table.contexts.cache_bytes[200], scheduler_config=config, offload=None)
     later = 10**12
     rows = [(0, 17, 1, 0, (7,)), (later, 39, 3, 0, ()), (later, 160, 1, 0, ()), (later, 17, 1, 0, (7,))]
     # The third step needs 41 + 160 tokens. Until then 32 are free, and 16 of those hold the first prompt.

@@ -8,8 +8,8 @@ import pytest
 from serving.naive_cluster import Sequence, step_ticks
 from serving.simulations import LLAMA_8B_KV_BYTES, started_pools
 
-from tokenroof.cost.footprint import reaches
-from tokenroof.cost.read_costs import readings
+from tokenroof.cost.footprint import patterns_of
+from tokenroof.cost.read_costs import read_costs_of
 from tokenroof.cost.step import Attended, Step
 from tokenroof.cost.step_cost import price_step
 from tokenroof.scenario.scenario import build_scenario
@@ -23,11 +23,11 @@ def pool_of(model, hardware="h200-sxm", **options):
     return started_pools(scenario, Requests(None, np.array([LONGEST]), np.array([1])))[0]
 
 
-def keys_seen(reach, position):
+def keys_seen(pattern, position):
     """By the token at this position, counted from 1."""
-    if reach.kind == "chunked":
-        return (position - 1) % reach.span + 1
-    return position if reach.kind == "full" else np.minimum(position, reach.span)
+    if pattern.kind == "chunked":
+        return (position - 1) % pattern.span + 1
+    return position if pattern.kind == "full" else np.minimum(position, pattern.span)
 
 
 def random_work(draw):
@@ -46,11 +46,11 @@ def step_of(work, kinds):
     decodes = np.array([end for each, _, end in work if each.decoding], dtype=int)
     chunks = [(start, end) for each, start, end in work if not each.decoding]
     decode, prefill = {}, {}
-    for reach in kinds:
-        decode[reach] = Attended(*[float(keys_seen(reach, decodes).sum())] * 2)
-        prefill[reach] = Attended(
-            pairs=float(sum(keys_seen(reach, np.arange(start, end) + 1).sum() for start, end in chunks)),
-            read=float(sum(start if reach.grows else min(start, reach.span) for start, _ in chunks)),
+    for pattern in kinds:
+        decode[pattern] = Attended(*[float(keys_seen(pattern, decodes).sum())] * 2)
+        prefill[pattern] = Attended(
+            pairs=float(sum(keys_seen(pattern, np.arange(start, end) + 1).sum() for start, end in chunks)),
+            read=float(sum(start if pattern.grows else min(start, pattern.span) for start, _ in chunks)),
         )
     logits = sum(end == each.prompt for each, _, end in work)
     return Step(len(decodes), sum(end - start for start, end in chunks), logits, len(work), decode, prefill)
@@ -76,11 +76,11 @@ DEPLOYMENTS = [
 @pytest.mark.parametrize(("model", "options"), DEPLOYMENTS, ids=str)
 def test_ticks_equal_the_priced_step(model, options):
     pool, draw = pool_of(model, **options), random.Random(0)
-    deployment, reads = pool.deployment, readings(pool.memory.placement(1, LONGEST + 1.0))
+    deployment, reads = pool.deployment, read_costs_of(pool.memory.placement(1, LONGEST + 1.0))
     ranks, tabled, priced = deployment.sharding.ranks, [], []
     for _ in range(40):
         rank = SimpleNamespace(work=random_work(draw), fetch_ticks=0)
-        step = step_of(rank.work, reaches(deployment.model))
+        step = step_of(rank.work, patterns_of(deployment.model))
         cost = price_step(deployment, reads, step, step.tokens * ranks)
         priced.append(float(cost.latency(sum(map(sum, cost.stages)))))
         tabled.append(step_ticks(pool.table, [[rank] * ranks]) / 1e12)

@@ -9,14 +9,15 @@ from tokenroof.base.errors import InputError
 from tokenroof.base.units import format_bytes
 from tokenroof.cost.footprint import Footprint
 from tokenroof.cost.memory import MemoryBudget, memory_budget
-from tokenroof.cost.placement import has_spilled
-from tokenroof.cost.read_costs import readings
+from tokenroof.cost.placement import has_overflowed
+from tokenroof.cost.read_costs import read_costs_of
 from tokenroof.cost.step import Batch
 from tokenroof.cost.step_table import TICKS_PER_S, StepTable, tabulate
 from tokenroof.deploy.fleet import Fleet, Pool, Role
 from tokenroof.devices.scaled_copies import share_of
 from tokenroof.serving.core.kv_cache import KvCache, PrefixBlocks
-from tokenroof.serving.core.running_batch import Policy
+from tokenroof.serving.core.scheduler import Scheduler, SchedulerConfig
+from tokenroof.serving.core.schedulers import SCHEDULERS, ColocatedDecodeScheduler, VllmScheduler
 from tokenroof.serving.tier_layout import tier_layout_of
 from tokenroof.workloads.requests import Requests
 from tokenroof.workloads.transforms import within_context
@@ -32,38 +33,40 @@ _PREFILL_BANDWIDTH_USE = 0.5
 class EnginePool(Pool):
     """A pool as its engine sets it up at start-up."""
 
-    footprint: Footprint  # of the pipeline stage with the least room
-    capacity: int  # bytes of KV on each device of that stage
-    laid_out_for: float  # the sequences that the memory tiers are filled for
-    mean_context: float  # of the requests within the limit on context
+    footprint: Footprint  # This describes the pipeline stage with the least room.
+    capacity: int  # Each device of that stage has this many bytes of KV cache.
+    laid_out_for: float  # The memory tiers are filled for this many sequences.
+    mean_context: float  # Requests over the context limit are left out of this mean.
     table: StepTable
-    policy: Policy
-    device_shares: tuple[float, float] = (1.0, 1.0)  # of each device's compute and memory bandwidth
+    scheduler: type[Scheduler]
+    scheduler_config: SchedulerConfig
+    colocated: bool = False  # A prefill pool and a decode pool share their devices and KV caches.
+    device_shares: tuple[float, float] = (1.0, 1.0)  # It gets these shares of compute and memory bandwidth.
 
     @property
     def longest_context(self) -> int:
-        """The longest cache that fits, of those in the table; -1 if the weights do not fit."""
+        """Return the longest context in the table that fits the KV cache, or -1 if the weights do not."""
         fitting = bisect_right(self.table.contexts.cache_bytes, self.capacity) - 1
         return int(min(fitting, self.context_limit - 1, LONGEST_CONTEXT - 1))
 
-    def stores(self, block_tokens: int) -> list[KvCache]:
+    def kv_caches(self, block_tokens: int) -> list[KvCache]:
         sizes = self.footprint.kv_per_token
         shared = math.floor(block_tokens * self.footprint.growing_per_token)
-        kept = max(1, math.floor(block_tokens * sum(sizes.values())))
-        blocks = PrefixBlocks(block_tokens, shared, kept)
+        cached = max(1, math.floor(block_tokens * sum(sizes.values())))
+        blocks = PrefixBlocks(block_tokens, shared, cached)
         if self.offload:
-            ticks = round(kept / self.offload.delivered_bandwidth * TICKS_PER_S)
-            blocks = replace(blocks, spill_blocks=int(self.offload.capacity // kept), spill_ticks=ticks)
-        return [KvCache(self.capacity, blocks) for _ in range(self.deployment.sharding.ranks)]
+            ticks = round(cached / self.offload.delivered_bandwidth * TICKS_PER_S)
+            blocks = replace(blocks, offload_blocks=int(self.offload.capacity // cached), fetch_ticks=ticks)
+        return [KvCache(self.capacity, blocks, self.colocated) for _ in range(self.deployment.sharding.ranks)]
 
     def cache_blocks(self, block_tokens: int) -> int:
-        """The most prefix blocks that one replica keeps, in all its ranks and tiers."""
-        stores = self.stores(block_tokens)
-        return sum(each.capacity // each.blocks.kept_bytes + each.blocks.spill_blocks for each in stores)
+        """Count the prefix blocks that one replica can cache, in all its ranks and tiers."""
+        caches = self.kv_caches(block_tokens)
+        return sum(each.capacity // each.blocks.cached_bytes + each.blocks.offload_blocks for each in caches)
 
 
 def start_engines(fleet: Fleet[Pool], requests: Requests, clients: int | None) -> Fleet[EnginePool]:
-    """Where both phases run side by side on the same devices, the one pool becomes two."""
+    """If prefill and decode are colocated on the same devices, the one pool becomes two."""
     limit = min(max(pool.context_limit for pool in fleet.pools), LONGEST_CONTEXT)
     requests, pools = within_context(requests, limit), list[EnginePool]()
     for pool in fleet.pools:
@@ -74,7 +77,7 @@ def start_engines(fleet: Fleet[Pool], requests: Requests, clients: int | None) -
         replicas = fleet.pools[1].replicas if pool.role == "prefill" else pool.replicas
         pools.append(_started(pool, requests, clients or 0, replicas))
     if fleet.prefill_share:
-        pools = _side_by_side(pools[0], fleet.prefill_share, requests)
+        pools = _colocated(pools[0], fleet.prefill_share, requests)
     return Fleet(tuple(pools), fleet.router, fleet.size_edges, fleet.prefill_share)
 
 
@@ -96,7 +99,7 @@ def _started(pool: Pool, requests: Requests, clients: int, replicas: int) -> Eng
         memory, _mean_request(requests), int(contexts.max()), min(sequences, clients or sequences), rate
     )
     warnings = pool.warnings
-    if has_spilled(memory.placement(tiers.sequences, typical)):
+    if has_overflowed(memory.placement(tiers.sequences, typical)):
         warnings += (
             "A full batch overflows into a slower memory tier, which sets the pace; keep that tier for "
             "evicted prefixes with --spill-to, lower --max-num-seqs, or fix the placement with `holds`.",
@@ -119,11 +122,11 @@ def _started(pool: Pool, requests: Requests, clients: int, replicas: int) -> Eng
         laid_out_for=tiers.sequences,
         mean_context=typical,
         table=_table(memory, stage.footprint, requests, tiers.sequences, longest),
-        policy=Policy(
-            deployment.token_budget,
-            math.ceil(sequences / sharding.pp),
-            deployment.engine.reserves_output and pool.role != "prefill",
-            hands_over=pool.role == "prefill",
+        scheduler=SCHEDULERS.get(deployment.engine.name, VllmScheduler),
+        scheduler_config=SchedulerConfig(
+            token_budget=deployment.token_budget,
+            max_sequences=math.ceil(sequences / sharding.pp),
+            reserves_output=deployment.engine.reserves_output and pool.role != "prefill",
             # A recurrent layer's state at the end of a prefix is not kept, so such a model never hits.
             caches_prefixes=pool.prefix_caching and not stage.footprint.state,
         ),
@@ -133,7 +136,7 @@ def _started(pool: Pool, requests: Requests, clients: int, replicas: int) -> Eng
 def _table(
     memory: MemoryBudget, footprint: Footprint, requests: Requests, sequences: float, longest: int
 ) -> StepTable:
-    reads = readings(memory.placement(sequences, requests.mean_context), requests.mean_context)
+    reads = read_costs_of(memory.placement(sequences, requests.mean_context), requests.mean_context)
     return tabulate(memory.deployment, reads, footprint, _mean_request(requests), longest)
 
 
@@ -141,18 +144,18 @@ def _mean_request(requests: Requests) -> Batch:
     return Batch(float(requests.input_tokens.mean()), float(requests.output_tokens.mean()))
 
 
-def _side_by_side(pool: EnginePool, share: float, requests: Requests) -> list[EnginePool]:
-    """semi-PD: each phase runs on its part of every device, and both use one KV store."""
+def _colocated(pool: EnginePool, share: float, requests: Requests) -> list[EnginePool]:
+    """As in semi-PD, each phase runs on its part of every device, and both use one KV cache."""
     longest = len(pool.table.contexts.cache_bytes) - 2
-    reading = share * _PREFILL_BANDWIDTH_USE
-    pools = []
+    read = share * _PREFILL_BANDWIDTH_USE
+    config, pools = replace(pool.scheduler_config, reserves_output=False), []
+    pool = replace(pool, colocated=True, scheduler_config=config)
     phases: dict[Role, tuple[float, float]] = {
-        "prefill": (share, reading),
-        "decode": (1 - share, 1 - reading),
+        "prefill": (share, read),
+        "decode": (1 - share, 1 - read),
     }
     for role, (compute, bandwidth) in phases.items():
         part = replace(pool.deployment, device=share_of(pool.deployment.device, compute, bandwidth))
         table = _table(memory_budget(part), pool.footprint, requests, pool.laid_out_for, longest)
-        policy = replace(pool.policy, hands_over=role == "prefill", shares_store=True, reserves_output=False)
-        pools.append(replace(pool, role=role, table=table, policy=policy, device_shares=(compute, bandwidth)))
-    return pools
+        pools.append(replace(pool, role=role, table=table, device_shares=(compute, bandwidth)))
+    return [pools[0], replace(pools[1], scheduler=ColocatedDecodeScheduler)]

@@ -25,25 +25,25 @@ def request_table(run: Run) -> "pl.DataFrame":
     """Its first columns are a plain trace, so it can be replayed."""
     import polars as pl
 
-    times, journal = Times.of(run), run.journal
+    times, log = Times.of(run), run.log
     columns = {
         "arrival_s": times.arrived,
         "input_tokens": run.requests.input_tokens,
         "output_tokens": run.requests.output_tokens,
         "rejected": ~times.served,
-        "replica": np.frombuffer(journal.replica, dtype=np.int64),
+        "replica": np.frombuffer(log.replica, dtype=np.int64),
         "queue_ms": (times.admitted - times.arrived) * 1e3,
         "ttft_ms": times.ttft_ms,
         "tpot_ms": times.tpot_ms,
         "e2e_ms": times.e2e_ms,
-        "prefix_hit_tokens": np.frombuffer(journal.hit_tokens, dtype=np.int64),
-        "preemptions": np.frombuffer(journal.preemptions, dtype=np.int64),
+        "prefix_hit_tokens": np.frombuffer(log.hit_tokens, dtype=np.int64),
+        "preemptions": np.frombuffer(log.preemptions, dtype=np.int64),
     }
     return pl.DataFrame(columns, nan_to_null=True).with_columns(pl.when(~pl.col("rejected")).then("replica"))
 
 
 def write_timeline(simulation: Simulation, path: Path) -> None:
-    """In the Trace Event format, up to the arrival of the last request that it has room for."""
+    """Write the Trace Event format. A long run is cut off after MOST_TIMELINE_REQUESTS arrivals."""
     run = simulation._run
     times = Times.of(run)
     served = np.flatnonzero(times.served)
@@ -62,13 +62,13 @@ def write_timeline(simulation: Simulation, path: Path) -> None:
 def _steps(run: Run, until_s: float) -> Iterator[Event]:
     first = 0
     for process, meter in enumerate(run.meters, start=1):
-        pool, segments = meter.pool, meter.segments
+        pool, step_log = meter.pool, meter.step_log
         yield _label("process_name", f"{pool.deployment.device.name} ({pool.role})", process)
         for replica in range(pool.replicas):
             yield _label("thread_name", f"replica {first + replica}", process) | {"tid": first + replica + 1}
-        columns = (column[segments.start_s < until_s].tolist() for column in segments[:6])
+        columns = (column[step_log.start_s < until_s].tolist() for column in step_log[:6])
         for replica, start, end, steps, tokens, decodes in zip(*columns, strict=True):
-            # Whole microseconds, so that a slice never overlaps the next by rounding.
+            # Times are whole microseconds, so that rounding never makes a slice overlap the next.
             yield {
                 "name": "decode" if tokens == decodes else "mixed" if decodes else "prefill",
                 "ph": "X",

@@ -10,7 +10,7 @@ from tokenroof.workloads.routers import ROUTERS, RoutedRequest, Router
 
 
 def router_of(fleet: Fleet[EnginePool], block_tokens: int) -> Router:
-    pools, edges = fleet.pools, fleet.size_edges
+    pools, size_limits = fleet.pools, fleet.size_edges
     within = [ROUTERS[fleet.router](pool.cache_blocks(block_tokens)) for pool in pools]
     if not pools[0].size_shares:
         return within[0]
@@ -18,18 +18,18 @@ def router_of(fleet: Fleet[EnginePool], block_tokens: int) -> Router:
     shares = [[share / sum(column) for share in column] for column in by_size]
     starts = [0, *accumulate(pool.replicas for pool in pools)]
     longest = [pool.longest_context for pool in pools]
-    owed = [[0.0] * len(pools) for _ in shares]
+    deficits_by_size = [[0.0] * len(pools) for _ in shares]
 
     def route(request: RoutedRequest, loads: Sequence[int]) -> int:
-        """To the pool that is furthest behind its share of this size, of those that can hold the request."""
-        size = bisect_left(edges, request.input_tokens)
-        debts = owed[size]
+        """Of the pools that can hold the request, choose the one furthest behind its share of this size."""
+        size = bisect_left(size_limits, request.input_tokens)
+        deficits = deficits_by_size[size]
         for pool, share in enumerate(shares[size]):
-            debts[pool] += share
+            deficits[pool] += share
         context = request.input_tokens + request.output_tokens - 1
         able = (pool for pool in range(len(pools)) if context <= longest[pool])
-        chosen = max(able, key=lambda pool: (shares[size][pool] > 0, debts[pool]))
-        debts[chosen] -= 1
+        chosen = max(able, key=lambda pool: (shares[size][pool] > 0, deficits[pool]))
+        deficits[chosen] -= 1
         return starts[chosen] + within[chosen](request, loads[starts[chosen] : starts[chosen + 1]])
 
     return route

@@ -10,18 +10,18 @@ from tokenroof.serving.run import Run
 
 
 class Times(NamedTuple):
-    """Seconds by request, NaN for one that was rejected."""
+    """Each array has seconds for each request, or NaN if the request was rejected."""
 
     arrived: Values
     admitted: Values
     first_token: Values
     done: Values
-    waited: Values  # its longest time out of the batch after its first token
+    waited: Values  # This is its longest wait in a queue after its first token.
     output_tokens: Values
 
     @classmethod
     def of(cls, run: Run) -> "Times":
-        columns = (np.frombuffer(getattr(run.journal, name)) / TICKS_PER_S for name in cls._fields[:-1])
+        columns = (np.frombuffer(getattr(run.log, name)) / TICKS_PER_S for name in cls._fields[:-1])
         return cls(*columns, run.requests.output_tokens)  # type: ignore[call-arg]
 
     def take(self, rows: Values) -> "Times":
@@ -37,7 +37,7 @@ class Times(NamedTuple):
 
     @property
     def started(self) -> Values:
-        """As if all of a request's waiting came first, also that for a decode replica or after preemption."""
+        """Count later waits, for a decode replica or after a preemption, as if they had come first."""
         return self.admitted + self.waited
 
     @property
@@ -61,7 +61,7 @@ class Times(NamedTuple):
 def pool_numbers(run: Run) -> Values:
     """The pool that served each request last."""
     ends = np.cumsum([pool.replicas for pool in run.pools])
-    return np.searchsorted(ends, np.frombuffer(run.journal.replica, dtype=np.int64), "right")
+    return np.searchsorted(ends, np.frombuffer(run.log.replica, dtype=np.int64), "right")
 
 
 def served_by_pool(run: Run, times: Times) -> list[Times]:

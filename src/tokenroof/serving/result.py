@@ -1,4 +1,4 @@
-"""What a run comes to: latencies, goodput, and what it cost."""
+"""The result of a simulation: its latencies, goodput and cost."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from tokenroof.base.results import Result
 from tokenroof.cost.bill import total_bill
 from tokenroof.cost.power import idle_watts, peak_watts
 from tokenroof.deploy.summary import ReplicaSettings, TierUse
-from tokenroof.serving.meter import Segments
+from tokenroof.serving.meter import StepLog
 from tokenroof.serving.request_times import Times
 from tokenroof.serving.run import Run
 from tokenroof.serving.statistics import Distribution, means_over_time, ramps_as_steps
@@ -27,8 +27,8 @@ class OverTime:
     interval_s: float
     queued_requests: list[float]
     running_requests: list[float]
-    kv_use: list[float]  # a share of the cluster's capacity
-    power_w: list[float] | None  # of all devices
+    kv_use: list[float]  # This is a share of the cluster's KV cache.
+    power_w: list[float] | None  # This is the sum over all devices.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +39,14 @@ class PoolUse(ReplicaSettings):
     kv_tokens: int
     busy_share: float
     peak_kv_use: float
-    placement: list[TierUse]  # as its reads are priced
+    placement: list[TierUse]  # The cost of reads assumes this placement.
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunCosts:
     power_w_per_device: float | None
     energy_j_per_output_token: float | None
-    energy_kwh: float | None  # of the devices
+    energy_kwh: float | None  # Only the devices are counted.
     usd_per_hour: float | None
     usd: float | None
     usd_per_million_output_tokens: float | None
@@ -58,35 +58,35 @@ class RunCosts:
 @dataclass(frozen=True, kw_only=True)
 class Simulation(RunCosts, Result):
     model: str
-    fits: bool  # whether any request could be served
+    fits: bool  # This is true if any request could be served.
     devices: int
     requests: int
     completed: int
     rejected: int
-    skipped: int  # rows of the trace that hold no request
-    input_tokens: int  # of the completed requests
+    skipped: int  # These rows of the trace hold no request.
+    input_tokens: int  # Only completed requests are counted.
     output_tokens: int
     duration_s: float
     # Rates, prices and percentiles describe the requests that started in this part of the run.
     warmup_s: float
     measured_s: float
     measured_requests: int
-    simulated_share: float  # of the replicas and the traffic; counts and totals are of this share
-    offered_requests_per_s: float | None  # None in a closed loop
+    simulated_share: float  # Counts and totals cover this share of the replicas and of the traffic.
+    offered_requests_per_s: float | None  # This is None in a closed loop.
     requests_per_s: float | None
     output_tok_s: float | None
     preemptions: int
     prefix_hit_rate: float
     overloaded: bool
-    verdict: str | None  # "overloaded" or "keeps up"; None if nothing fits
-    conclusive: bool  # False if the run is too short to judge
+    verdict: str | None  # This is "overloaded" or "keeps up", or None if nothing fits.
+    conclusive: bool  # This is False if the run is too short to judge.
     verdict_note: str
     ttft_ms: Distribution
     tpot_ms: Distribution
     token_gap_ms: Distribution
     e2e_ms: Distribution
     queue_ms: Distribution
-    goodput_requests_per_s: float | None  # None without limits
+    goodput_requests_per_s: float | None  # This is None without an SLO.
     share_within_limits: float | None
     pools: list[PoolUse]
     over_time: OverTime
@@ -105,24 +105,24 @@ class Simulation(RunCosts, Result):
 
 
 def times_of(simulation: Simulation) -> tuple[Times, Times]:
-    """Of all requests, and of those that the percentiles describe."""
+    """Return the times of all requests, and of those that the percentiles describe."""
     times = Times.of(simulation._run)
     return times, times.take(simulation._window.requests)
 
 
-def paying(run: Run) -> list[int]:
-    """The pools that have devices of their own."""
-    return [0] if run.pools[0].policy.shares_store else list(range(len(run.pools)))
+def pools_with_devices(run: Run) -> list[int]:
+    """A colocated decode pool has no devices of its own."""
+    return [0] if run.pools[0].colocated else list(range(len(run.pools)))
 
 
 def device_watts(run: Run, start_s: float, seconds: float, bins: int = TIME_BINS) -> list[Values]:
-    """Of the mean device of each paying pool, in equal intervals of this part of the run."""
+    """For each pool with devices, return its mean device's power in equal intervals of this period."""
     pools, width = run.pools, (seconds or 1.0) / bins
     active = [
         means_over_time(each.start_s - start_s, each.end_s - start_s, each.active_watts, width, bins)
-        for each in (meter.segments for meter in run.meters)
+        for each in (meter.step_log for meter in run.meters)
     ]
-    if pools[0].policy.shares_store:  # both phases draw on one device
+    if pools[0].colocated:  # Both phases draw power on the same device.
         active = [sum(active)]
     return [
         np.minimum(idle_watts(pool.deployment) + watts / pool.replicas, peak_watts(pool.deployment))
@@ -137,20 +137,24 @@ def over_time(run: Run, times: Times, watts: list[Values]) -> OverTime:
     def means(starts: Values, ends: Values, levels: Values = 1.0) -> Values:
         return means_over_time(starts, ends, levels, width, TIME_BINS)
 
-    holding = [1] if pools[0].policy.shares_store else range(len(pools))  # decode sees a shared store whole
+    tensor_class = (
+        [1] if pools[0].colocated else range(len(pools))
+    )  # The decode pool logs all of a shared cache.
     power = sum(each * _devices(run, number) for number, each in enumerate(watts))
-    kv_use = sum(means(*ramps_as_steps(*_kv_ramps(run.meters[each].segments), width / 4)) for each in holding)
+    kv_use = sum(
+        means(*ramps_as_steps(*_kv_ramps(run.meters[each].step_log), width / 4)) for each in tensor_class
+    )
     return OverTime(
         interval_s=width,
         queued_requests=_listed(means(served.arrived, served.admitted) / run.share),
         running_requests=_listed(means(served.admitted, served.done) / run.share),
-        kv_use=_listed(kv_use / sum(pools[each].replicas for each in holding)),
+        kv_use=_listed(kv_use / sum(pools[each].replicas for each in tensor_class)),
         power_w=None if np.isnan(power).any() else _listed(power),
     )
 
 
 def costs(run: Run, times: Times, window: Window, watts: list[Values]) -> RunCosts:
-    """Totals are of the whole run, whose `watts` are given, and the other figures are of the window."""
+    """Totals cover the whole run, whose `watts` are given. The other metrics cover the window."""
     whole = _costs(run, times, whole_run(times), watts)
     if window.seconds == times.duration_s:
         return whole
@@ -162,10 +166,10 @@ def _costs(run: Run, times: Times, window: Window, watts: list[Values]) -> RunCo
     serving = [(float(np.mean(each)), _devices(run, number)) for number, each in enumerate(watts)]
     bill = total_bill(pool.bill(*each) for pool, each in zip(run.pools, serving, strict=False))
     power, hourly = sum(each * devices for each, devices in serving), bill.usd_per_hour
-    seconds = window.seconds * run.share  # of the whole fleet, which the simulated requests pay for
+    seconds = window.seconds * run.share  # The simulated requests pay for their share of the whole fleet.
     paid_hours = run.pools[0].site.paid_hours(seconds)
     per_million = 1e6 / (window.completed(times)[1] or math.nan)
-    figures = {
+    metrics = {
         "power_w_per_device": power / bill.devices if seconds else math.nan,
         "energy_j_per_output_token": power * seconds * per_million / 1e6,
         "energy_kwh": power * seconds / 3.6e6,
@@ -176,15 +180,15 @@ def _costs(run: Run, times: Times, window: Window, watts: list[Values]) -> RunCo
         "gco2e_per_million_output_tokens": bill.g_per_hour * paid_hours * per_million,
         "operational_gco2e_per_million_output_tokens": bill.operational_g_per_hour * paid_hours * per_million,
     }
-    return RunCosts(**{name: known(value) for name, value in figures.items()})
+    return RunCosts(**{name: known(value) for name, value in metrics.items()})
 
 
 def devices_of(run: Run) -> int:
-    return sum(_devices(run, number) for number in paying(run))
+    return sum(_devices(run, number) for number in pools_with_devices(run))
 
 
-def _kv_ramps(segments: Segments) -> tuple[Values, Values, Values, Values]:
-    return segments.start_s, segments.end_s, segments.kv_use - segments.kv_growth, segments.kv_use
+def _kv_ramps(steps: StepLog) -> tuple[Values, Values, Values, Values]:
+    return steps.start_s, steps.end_s, steps.kv_use - steps.kv_growth, steps.kv_use
 
 
 def _devices(run: Run, number: int) -> int:

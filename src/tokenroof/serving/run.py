@@ -11,10 +11,12 @@ from tokenroof.cost.kv_transfer import SETUP_S, TRAILING_BYTES, transfer_bandwid
 from tokenroof.cost.step_table import TICKS_PER_S
 from tokenroof.deploy.fleet import Fleet
 from tokenroof.scenario.parsers import MOST_REPLICAS
-from tokenroof.serving.core.cluster import Arrivals, Cluster, ClusterLayout, Transfer
+from tokenroof.serving.core.cluster import Arrivals, Cluster, ClusterLayout, KvTransfer
+from tokenroof.serving.core.kv_cache import KvCache
 from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request import Request
 from tokenroof.serving.core.request_log import RequestLog
+from tokenroof.serving.core.running_batch import RunningBatch
 from tokenroof.serving.core.single_batch_replica import SingleBatchReplica
 from tokenroof.serving.engine_pools import EnginePool
 from tokenroof.serving.fleet_router import router_of
@@ -22,7 +24,7 @@ from tokenroof.serving.meter import Meter
 from tokenroof.workloads.requests import Requests
 from tokenroof.workloads.routers import Router
 
-_JOBS_AT_A_TIME = 8192
+_REQUESTS_AT_A_TIME = 8192
 _TICKS_PER_NS = TICKS_PER_S // 10**9
 
 
@@ -30,10 +32,10 @@ _TICKS_PER_NS = TICKS_PER_S // 10**9
 class Run:
     requests: Requests
     fleet: Fleet[EnginePool]
-    journal: RequestLog
-    meters: Sequence[Meter]  # by pool
-    replicas: Sequence[int]  # of each pool in the whole fleet, of which `fleet` may be a scaled-down copy
-    share: float = 1.0  # of the whole fleet's traffic
+    log: RequestLog
+    meters: Sequence[Meter]  # Each pool has one.
+    replicas: Sequence[int]  # These count each pool of the whole fleet. `fleet` may be a scaled-down copy.
+    share: float = 1.0  # The run has this share of the whole fleet's traffic.
 
     @property
     def pools(self) -> Sequence[EnginePool]:
@@ -49,8 +51,8 @@ def run(
 ) -> Run:
     """`router` takes the place of the fleet's own."""
     pools, router = fleet.pools, router or router_of(fleet, requests.block_tokens)
-    journal = RequestLog(len(requests))
-    layout = layout_of(pools, requests.block_tokens, journal)
+    log = RequestLog(len(requests))
+    layout = layout_of(pools, requests.block_tokens, log)
     replicas = iter(layout.replicas)
     meters = [Meter(pool, [next(replicas) for _ in range(pool.replicas)]) for pool in pools]
 
@@ -60,17 +62,18 @@ def run(
         progress(sent)
 
     def slices() -> Iterator[Arrivals]:
-        """Jobs are made a slice at a time, so that a long run holds few at once."""
-        for start in range(0, len(requests), _JOBS_AT_A_TIME):
+        """Make the requests a slice at a time, so that a long run holds few of them in memory."""
+        for start in range(0, len(requests), _REQUESTS_AT_A_TIME):
             report(start)
-            yield arrivals(requests, slice(start, start + _JOBS_AT_A_TIME), pools[0].policy.caches_prefixes)
+            rows = slice(start, start + _REQUESTS_AT_A_TIME)
+            yield arrivals(requests, rows, pools[0].scheduler_config.caches_prefixes)
 
-    Cluster(layout, router, journal).run(chain.from_iterable(slices()), clients)
+    Cluster(layout, router, log).run(chain.from_iterable(slices()), clients)
     report(len(requests))
-    return Run(requests, fleet, journal, meters, fleet.replicas)
+    return Run(requests, fleet, log, meters, fleet.replicas)
 
 
-def layout_of(pools: Sequence[EnginePool], block_tokens: int, journal: RequestLog) -> ClusterLayout:
+def layout_of(pools: Sequence[EnginePool], block_tokens: int, log: RequestLog) -> ClusterLayout:
     if sum(pool.replicas for pool in pools) > MOST_REPLICAS:
         raise InputError(
             f"the cluster is over the limit of {MOST_REPLICAS:,} replicas; simulate a part of it."
@@ -80,28 +83,34 @@ def layout_of(pools: Sequence[EnginePool], block_tokens: int, journal: RequestLo
     for pool in pools:
         start = numbers[pool.role].start if pool.role in numbers else len(replicas)
         numbers[pool.role] = range(start, len(replicas) + pool.replicas)
-        sharding = pool.deployment.sharding
         for place in range(pool.replicas):
-            beside = pool.policy.shares_store and pool.role == "decode"
-            stores = replicas[place].stores if beside else pool.stores(block_tokens)
-            kind = SingleBatchReplica if sharding.ranks * sharding.pp == 1 else Replica
-            replicas.append(kind(pool.table, pool.policy, stores, sharding.pp, journal))
+            shared = pool.colocated and pool.role == "decode"
+            caches = replicas[place].kv_caches if shared else pool.kv_caches(block_tokens)
+            replicas.append(_replica(pool, caches, log))
     first = pools[0]
     return ClusterLayout(
         replicas=replicas,
         entry=numbers[first.role],
         decode=numbers.get("decode", range(0)),
         mixed=numbers.get("mixed", range(0)),
-        transfer=_transfer(first, pools[1])
-        if first.role == "prefill" and not first.policy.shares_store
-        else None,
+        transfer=_transfer(first, pools[1]) if first.role == "prefill" and not first.colocated else None,
         request_ticks=round(first.deployment.efficiency.request_s * TICKS_PER_S),
         longest_context=longest_context(pools),
     )
 
 
+def _replica(pool: EnginePool, caches: Sequence[KvCache], log: RequestLog) -> Replica:
+    config, contexts, prefill_only = pool.scheduler_config, pool.table.contexts, pool.role == "prefill"
+    microbatches = [
+        [pool.scheduler(config, RunningBatch(contexts, kv, log, prefill_only)) for kv in caches]
+        for _ in range(pool.deployment.sharding.pp)
+    ]
+    kind = SingleBatchReplica if len(microbatches) == len(caches) == 1 else Replica
+    return kind(pool.table, microbatches)
+
+
 def longest_context(pools: Sequence[EnginePool]) -> int:
-    """A request needs any one pool of a fleet, but every pool that it is handed through."""
+    """A request must fit every pool of a disaggregated fleet, but only one pool of any other fleet."""
     return (max if pools[0].role == "both" else min)(pool.longest_context for pool in pools)
 
 
@@ -119,14 +128,14 @@ def arrivals(requests: Requests, rows: slice, caching: bool) -> Arrivals:
     return zip(times, map(Request, count(rows.start), *columns, prefixes), strict=True)
 
 
-def _transfer(sender: EnginePool, receiver: EnginePool) -> Transfer:
+def _transfer(sender: EnginePool, receiver: EnginePool) -> KvTransfer:
     """Every device at both ends moves its own share of the cache, over the slower of their fabrics."""
     seconds_per_byte = []
     longest = min(len(each.table.contexts.cache_bytes) for each in (sender, receiver)) - 1
     for pool in (sender, receiver):
         held, sent = (each.table.contexts.cache_bytes[longest] for each in (pool, sender))
         seconds_per_byte.append(held / sent / transfer_bandwidth(pool.deployment))
-    return Transfer(
+    return KvTransfer(
         cache_bytes=sender.table.contexts.cache_bytes,
         ticks_per_byte=max(seconds_per_byte) * TICKS_PER_S,
         trailing_bytes=TRAILING_BYTES,

@@ -83,7 +83,7 @@ def run_warnings(
     if np.max(requests.contexts[times.served], initial=0) > (entry.deployment.model.max_context or np.inf):
         yield past_context(entry.deployment.model)
     if entry.prefix_caching and (requests.prefixes or requests.cached_tokens is not None):
-        if not entry.policy.caches_prefixes:
+        if not entry.scheduler_config.caches_prefixes:
             yield "Recurrent state is not kept for prefixes, so this model gets no cache hits."
         elif requests.cached_tokens is not None and requests.cached_tokens.any():
             yield "The stated cached tokens are taken to hit, whatever has been evicted."

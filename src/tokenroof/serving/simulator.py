@@ -25,7 +25,7 @@ from tokenroof.workloads.routers import Router
 def simulate(
     scenario: Scenario, library: Library, router: Router | None = None, progress: Advance | None = None
 ) -> Simulation:
-    library.model(scenario)  # a misspelt name is refused before a long trace is read
+    library.model(scenario)  # This refuses a misspelt name before a long trace is read.
     advance = progress or (lambda done, total: None)
     workload, slo = workload_of(scenario), slo_of(scenario)
     if workload.runs_until_steady:
@@ -38,7 +38,7 @@ def simulate(
 
 
 def _summarised(finished: Run, steady: Window | None, workload: Workload, slo: Slo) -> Simulation:
-    requests, journal, times = finished.requests, finished.journal, Times.of(finished)
+    requests, log, times = finished.requests, finished.log, Times.of(finished)
     window, verdict, served = (
         steady or whole_run(times),
         verdict_of(finished, times, workload, slo),
@@ -49,7 +49,7 @@ def _summarised(finished: Run, steady: Window | None, workload: Workload, slo: S
         each / finished.share / window.seconds if completed else None for each in window.completed(times)
     )
     good = _share_within_limits(measured, slo)
-    hits = np.frombuffer(journal.hit_tokens, dtype=np.int64)[window.requests]
+    hits = np.frombuffer(log.hit_tokens, dtype=np.int64)[window.requests]
     watts, main = device_watts(finished, 0.0, times.duration_s), finished.pools[-1]
     return Simulation(
         **vars(costs(finished, times, window, watts)),
@@ -70,7 +70,7 @@ def _summarised(finished: Run, steady: Window | None, workload: Workload, slo: S
         offered_requests_per_s=requests.rate and requests.rate / finished.share,
         requests_per_s=requests_per_s,
         output_tok_s=output_tok_s,
-        preemptions=int(np.frombuffer(journal.preemptions, dtype=np.int64).sum()),
+        preemptions=int(np.frombuffer(log.preemptions, dtype=np.int64).sum()),
         prefix_hit_rate=int(hits.sum()) / max(int(requests.input_tokens[window.requests].sum()), 1),
         overloaded=verdict.overloaded,
         verdict=None if not completed else "overloaded" if verdict.overloaded else "keeps up",
@@ -103,26 +103,30 @@ def _share_within_limits(measured: Times, slo: Slo) -> float | None:
 
 
 def _token_gaps(finished: Run, window: Window, measured_share: float) -> Distribution:
-    """A stretch's gaps are all taken at its mean step. Long gaps have no times, so each counts in part."""
-    gaps = [np.frombuffer(finished.journal.long_gaps) * (1e3 / TICKS_PER_S)]
+    """Every gap of a decode run counts as its mean step. Long gaps have no times, so each counts in part."""
+    gaps = [np.frombuffer(finished.log.long_gaps) * (1e3 / TICKS_PER_S)]
     weights = [np.full(len(gaps[0]), measured_share)]
-    for segments in (meter.segments for meter in finished.meters):
-        gaps.append((segments.end_s - segments.start_s) * 1e3 / segments.steps)
-        weights.append(window.share_of(segments.start_s, segments.end_s) * segments.gaps * segments.steps)
+    for each in (meter.step_log for meter in finished.meters):
+        gaps.append((each.end_s - each.start_s) * 1e3 / each.steps)
+        weights.append(window.share_of(each.start_s, each.end_s) * each.gaps * each.steps)
+    paused, resumed, requests = np.frombuffer(finished.log.pauses).reshape(-1, 3).T
+    gaps.append((resumed - paused) * (1e3 / TICKS_PER_S))
+    weights.append(window.share_of(paused / TICKS_PER_S, resumed / TICKS_PER_S) * requests)
     return weighted_distribution(np.concatenate(gaps), np.concatenate(weights))
 
 
 def _pool_use(finished: Run, number: int, window: Window) -> PoolUse:
-    pool, segments = finished.pools[number], finished.meters[number].segments
+    pool, steps = finished.pools[number], finished.meters[number].step_log
     deployment = pool.deployment
-    busy_s = np.sum(window.share_of(segments.start_s, segments.end_s) * (segments.end_s - segments.start_s))
+    busy_s = np.sum(window.share_of(steps.start_s, steps.end_s) * (steps.end_s - steps.start_s))
     return PoolUse(
         **vars(replica_settings(deployment)),
         role=pool.role,
         replicas=finished.replicas[number],
-        max_num_seqs=min(pool.policy.max_sequences, deployment.token_budget) * deployment.sharding.pp,
+        max_num_seqs=min(pool.scheduler_config.max_sequences, deployment.token_budget)
+        * deployment.sharding.pp,
         kv_tokens=pool.memory.tokens(round(pool.mean_context)),
         busy_share=float(busy_s) / pool.replicas / (window.seconds or 1.0),
         placement=tier_uses(pool.memory, pool.laid_out_for, pool.mean_context),
-        peak_kv_use=float(np.max(segments.kv_use, initial=0.0)),
+        peak_kv_use=float(np.max(steps.kv_use, initial=0.0)),
     )

@@ -11,7 +11,7 @@ _QUANTILES = (0.5, 0.9, 0.99)
 
 @dataclass(frozen=True)
 class Distribution:
-    """None throughout if there is nothing to measure."""
+    """Every field is None if there is nothing to measure."""
 
     mean: float | None = None
     p50: float | None = None
@@ -41,17 +41,17 @@ def weighted_distribution(values: Values, weights: Values) -> Distribution:
 def ramps_as_steps(
     starts: Values, ends: Values, firsts: Values, lasts: Values, longest: float
 ) -> tuple[Values, Values, Values]:
-    """Starts, ends and levels of flat pieces, none over `longest`, that follow these straight ramps."""
-    pieces = np.maximum(np.ceil((ends - starts) / longest), 1).astype(np.intp)
-    ramp = np.repeat(np.arange(len(pieces)), pieces)
-    place = np.arange(len(ramp)) - (np.cumsum(pieces) - pieces)[ramp]
-    length, rise = ((ends - starts) / pieces)[ramp], ((lasts - firsts) / pieces)[ramp]
+    """Cut straight ramps into flat parts no longer than `longest`. Return their starts, ends and levels."""
+    parts = np.maximum(np.ceil((ends - starts) / longest), 1).astype(np.intp)
+    ramp = np.repeat(np.arange(len(parts)), parts)
+    place = np.arange(len(ramp)) - (np.cumsum(parts) - parts)[ramp]
+    length, rise = ((ends - starts) / parts)[ramp], ((lasts - firsts) / parts)[ramp]
     begins = starts[ramp] + place * length
     return begins, begins + length, firsts[ramp] + (place + 0.5) * rise
 
 
 def means_over_time(starts: Values, ends: Values, levels: Values, width: float, bins: int) -> Values:
-    """The mean, in each bin, of a sum of levels that each hold from their start to their end."""
+    """Each level holds from its start to its end. Return the mean of their sum in each bin."""
     means = np.zeros(bins + 1)
     for times, sign in ((starts, 1.0), (ends, -1.0)):
         position = np.clip(times / width, 0, bins)

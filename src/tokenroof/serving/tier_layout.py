@@ -7,24 +7,24 @@ import numpy as np
 
 from tokenroof.base.arrays import Values
 from tokenroof.cost.memory import MemoryBudget
-from tokenroof.cost.read_costs import readings
+from tokenroof.cost.read_costs import read_costs_of
 from tokenroof.cost.rounds import Load, price_round
 from tokenroof.cost.step import Batch
 
-# Room for bursts, over the batch that the mean load needs.
+# These leave room for bursts above the batch that the mean request rate needs.
 _BURST_FACTOR, _BURST_SEQUENCES = 2, 8
 _STEPS = 400
 
 
 class TierLayout(NamedTuple):
-    sequences: float  # of the replica, which the tiers are filled and priced for
-    share: float  # of the KV capacity that can be used without reads becoming slower than they are priced
+    sequences: float  # The tiers are filled and priced for this many sequences in a replica.
+    share: float  # This share of the KV capacity can be used before reads become slower than they are priced.
 
 
 def tier_layout_of(
     memory: MemoryBudget, typical: Batch, longest: int, limit: int, rate: float | None
 ) -> TierLayout:
-    """For a rank that runs up to `limit` sequences, at `rate` requests a second if it may run fewer."""
+    """A rank runs up to `limit` sequences. If `rate` requests per second need fewer, plan for fewer."""
     deployment, context = memory.deployment, typical.input_tokens + typical.output_tokens
     ranks, most = deployment.sharding.ranks, float(memory.sequences_per_rank(context))
     if len(deployment.device.tiers) == 1 or most < 1:
@@ -45,11 +45,11 @@ def tier_layout_of(
 
 
 def _batch_for_rate(memory: MemoryBudget, typical: Batch, rate: float, limit: int) -> int:
-    """The least that keeps up."""
+    """Return the smallest batch that keeps up with the rate."""
     deployment, context = memory.deployment, typical.input_tokens + typical.output_tokens
     ranks = deployment.sharding.ranks
     sizes = np.arange(1.0, min(limit, deployment.token_budget) + 1)
-    reads = readings(memory.placement(sizes * ranks, context), context)
+    reads = read_costs_of(memory.placement(sizes * ranks, context), context)
 
     def seconds(**work: Values) -> Values:
         batch = Batch(typical.input_tokens, typical.output_tokens, **work)

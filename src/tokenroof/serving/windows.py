@@ -89,5 +89,5 @@ def hits_still_rise(run: Run, times: Times) -> bool:
 
 def _hit_shares(run: Run, times: Times) -> Values:
     """Of each served request's prompt. Too few requests count as having no hits."""
-    hits = np.frombuffer(run.journal.hit_tokens, dtype=np.int64)[times.served]
+    hits = np.frombuffer(run.log.hit_tokens, dtype=np.int64)[times.served]
     return hits / run.requests.input_tokens[times.served] * (len(hits) >= _CACHE_BINS)

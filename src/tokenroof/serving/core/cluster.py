@@ -12,93 +12,93 @@ from tokenroof.serving.core.request import Request
 from tokenroof.serving.core.request_log import RequestLog
 from tokenroof.workloads.routers import RoutedRequest, Router
 
-# A replica's next event is one integer, its time and then the replica's number.
+# An event is a time and a replica's number in one integer, which sorts faster than a tuple.
 _NUMBER_BITS = 16
 _NUMBER_MASK = (1 << _NUMBER_BITS) - 1
 _NEVER = 1 << 126
-_ROUTED = -1
+_UNROUTED = -1
 
-# Each job with the tick at which it is sent; in a closed loop, that is left to the cluster.
+# Each request comes with the tick at which it is sent. A closed loop ignores that tick.
 Arrivals = Iterator[tuple[int, Request]]
 
 
-class Transfer(NamedTuple):
-    """Moves a cache from a prefill replica to a decode replica."""
+class KvTransfer(NamedTuple):
+    """The link that moves a request's KV cache from a prefill replica to a decode replica."""
 
-    cache_bytes: Sequence[int]  # on one of the sender's devices, by context
+    cache_bytes: Sequence[int]  # For each context, one of the sender's devices sends this much.
     ticks_per_byte: float
-    trailing_bytes: int  # the most that is left to send when the prefill ends
+    trailing_bytes: int  # At most this much can be sent only after the prefill ends.
     setup_ticks: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterLayout:
-    """Replicas by number. Requests enter at `entry`, and those that it hands over go on to `decode`."""
+    """The ranges hold replica numbers. If there are `decode` replicas, the `entry` replicas only prefill."""
 
     replicas: Sequence[Replica]
     entry: range
     decode: range = range(0)
-    mixed: range = range(0)
-    transfer: Transfer | None = None  # None where a replica hands over to its peer
-    request_ticks: int  # from a client to the scheduler
-    longest_context: int  # that can be served
+    mixed: range = range(0)  # These run both phases, for the prompts that would have to queue.
+    transfer: KvTransfer | None = None  # Colocated replicas need none, because they share a KV cache.
+    request_ticks: int  # A request takes this long from the client to the scheduler.
+    longest_context: int  # Longer requests are rejected.
 
 
 class Cluster:
-    def __init__(self, layout: ClusterLayout, router: Router, journal: RequestLog) -> None:
-        self.layout, self.router, self.journal = layout, router, journal
-        self.loads = [0] * len(layout.replicas)
-        self.prompt_tokens = [0] * len(layout.replicas)  # sent to each prefill replica and not yet prefilled
-        self.link_free = [0] * len(layout.replicas)
+    def __init__(self, layout: ClusterLayout, router: Router, log: RequestLog) -> None:
+        self.layout, self.router, self.log = layout, router, log
+        self.prefill_replicas = layout.decode.start  # The prefill-only replicas have the lowest numbers.
+        self.loads = [0] * len(layout.replicas)  # A replica's load is its number of unfinished requests.
+        self.prompt_tokens = [0] * len(layout.replicas)  # A prefill replica has these left to prefill.
+        self.link_free_at = [0] * len(layout.replicas)
         self.events: list[int] = []
-        self.in_transit: list[
-            tuple[int, int, int, Request]
-        ] = []  # when it lands, a serial, where, and the job
+        # An entry has the time of arrival, a serial number that breaks ties, the replica and the request.
+        self.in_transit: list[tuple[int, int, int, Request]] = []
         self.serials = count()
         self.leaving: list[Request] = []
-        self.unsent: Iterator[Request] = iter(())  # of a closed loop
+        self.unsent: Iterator[Request] = iter(())  # A closed loop sends these as others finish.
 
     def run(self, arrivals: Arrivals, clients: int | None) -> None:
-        """`clients` makes a closed loop."""
+        """With `clients`, the run is a closed loop: each client sends a request when its last one ends."""
         layout = self.layout
         if clients:
-            self.unsent = (job for _, job in arrivals if job.last_context <= layout.longest_context)
-            for job in islice(self.unsent, clients):
-                self._send(job, 0)
+            self.unsent = (each for _, each in arrivals if each.final_context <= layout.longest_context)
+            for request in islice(self.unsent, clients):
+                self._send(request, 0)
         elif len(layout.replicas) == 1:
             self._feed_only_replica(arrivals)
         else:
-            # Where no job passes from one replica to another, each can run on alone until the next arrival.
-            run_until = self._run_apart if not layout.decode else self._run_together
-            arrived, delay, longest = self.journal.arrived, layout.request_ticks, layout.longest_context
-            for at, job in arrivals:
-                arrived[job.index] = at
-                if job.last_context <= longest:  # a request that could never fit is turned away
+            # If no request moves between replicas, each replica can run alone until the next arrival.
+            run_until = self._run_separately if not layout.decode else self._run_in_order
+            arrived, delay, longest = self.log.arrived, layout.request_ticks, layout.longest_context
+            for at, request in arrivals:
+                arrived[request.index] = at
+                if request.final_context <= longest:
                     run_until(at + delay)
-                    self._submit(job, self._route(job), at + delay)
-        self._run_together(_NEVER)
+                    self._submit(request, self._route(request), at + delay)
+        self._run_in_order(_NEVER)
 
     def _feed_only_replica(self, arrivals: Arrivals) -> None:
-        """With nothing to route and no events to order."""
-        (replica,), arrived, leaving = self.layout.replicas, self.journal.arrived, self.leaving
+        """One replica needs no routing and no ordering of events."""
+        (replica,), arrived, leaving = self.layout.replicas, self.log.arrived, self.leaving
         delay, longest = self.layout.request_ticks, self.layout.longest_context
-        for at, job in arrivals:
-            arrived[job.index] = at
-            if job.last_context <= longest:
+        for at, request in arrivals:
+            arrived[request.index] = at
+            if request.final_context <= longest:
                 at += delay
                 while IDLE < replica.end <= at:
                     replica.advance(at, leaving)
                     leaving.clear()
-                replica.submit(job, at)
+                replica.submit(request, at)
         while replica.end != IDLE:
             replica.advance(_NEVER, leaving)
 
-    def _run_apart(self, until: int) -> None:
+    def _run_separately(self, until: int) -> None:
         events, leaving, last = self.events, self.leaving, until << _NUMBER_BITS | _NUMBER_MASK
         while events and events[0] <= last:
             event = heappop(events)
             replica = self.layout.replicas[number := event & _NUMBER_MASK]
-            if replica.end == event >> _NUMBER_BITS:  # or else its stretch was cut short
+            if replica.end == event >> _NUMBER_BITS:  # Otherwise an arrival has shortened its decode run.
                 replica.advance(until, leaving)
                 if replica.end != IDLE:
                     heappush(events, replica.end << _NUMBER_BITS | number)
@@ -106,106 +106,111 @@ class Cluster:
                     self.loads[number] -= len(leaving)
                     leaving.clear()
 
-    def _run_together(self, until: int) -> None:
-        """Takes every event in order of time. A replica's own go before those that land at the same tick."""
+    def _run_in_order(self, until: int) -> None:
+        """Take all events in order of time. A step that ends goes before an arrival at the same tick."""
         events, in_transit = self.events, self.in_transit
         while True:
-            lands = in_transit[0][0] if in_transit else _NEVER
-            if events and (now := events[0] >> _NUMBER_BITS) <= until and now <= lands:
+            arrival = in_transit[0][0] if in_transit else _NEVER
+            if events and (now := events[0] >> _NUMBER_BITS) <= until and now <= arrival:
                 number = heappop(events) & _NUMBER_MASK
                 if self.layout.replicas[number].end == now:
                     self._advance(number, now)
-            elif in_transit and lands <= until:
-                now, _, number, job = heappop(in_transit)
-                self._submit(job, self._route(job) if number == _ROUTED else number, now)
+            elif in_transit and arrival <= until:
+                now, _, number, request = heappop(in_transit)
+                self._submit(request, self._route(request) if number == _UNROUTED else number, now)
             else:
                 return
 
     def _advance(self, number: int, now: int) -> None:
         replica, leaving = self.layout.replicas[number], self.leaving
         if self.layout.decode and not self.layout.transfer:
-            self._advance_beside_peer(number, now, leaving)
+            self._advance_colocated(number, now, leaving)
         else:
             replica.advance(now, leaving)
         if replica.end != IDLE:
             heappush(self.events, replica.end << _NUMBER_BITS | number)
         self.loads[number] -= len(leaving)
-        for job in leaving:
-            if replica.hands_over:
-                self.prompt_tokens[number] -= job.input_tokens
-                if job.computed < job.last_context:
-                    self._hand_over(job, number, now)
+        for request in leaving:
+            if number < self.prefill_replicas:
+                self.prompt_tokens[number] -= request.input_tokens
+                if request.computed_tokens < request.final_context:
+                    self._send_to_decode(request, number, now)
                     continue
             if following := next(self.unsent, None):
                 self._send(following, now)
         leaving.clear()
 
-    def _send(self, job: Request, now: int) -> None:
-        self.journal.arrived[job.index] = now
-        heappush(self.in_transit, (now + self.layout.request_ticks, next(self.serials), _ROUTED, job))
+    def _send(self, request: Request, now: int) -> None:
+        self.log.arrived[request.index] = now
+        heappush(self.in_transit, (now + self.layout.request_ticks, next(self.serials), _UNROUTED, request))
 
-    def _route(self, job: Request) -> int:
-        layout, loads, number = self.layout, self.loads, 0
+    def _route(self, request: Request) -> int:
+        layout, replicas, loads, number = self.layout, self.layout.replicas, self.loads, 0
         if len(loads) > 1:
-            request = RoutedRequest(job.input_tokens, job.last_context - job.input_tokens + 1, job.prefix)
-            number = self.router(request, loads[: len(layout.entry)])
+            output_tokens = request.final_context - request.input_tokens + 1
+            routed = RoutedRequest(request.input_tokens, output_tokens, request.prefix)
+            number = self.router(routed, loads[: len(layout.entry)])
             if number not in layout.entry:
                 raise InputError(
                     f"the router chose {number!r}; return a replica from 0 to {layout.entry[-1]}."
                 )
             number = int(number)
-            # As in Splitwise, a prompt that would wait a whole step goes to an emptier mixed replica.
-            if layout.mixed and self.prompt_tokens[number] >= layout.replicas[number].token_budget:
-                spare = min(layout.mixed, key=lambda each: layout.replicas[each].prompts)
-                if layout.replicas[spare].prompts < layout.replicas[number].prompts:
+            # As in the Splitwise paper, a prompt that would wait a whole step goes to an emptier mixed replica.
+            if (
+                layout.mixed
+                and self.prompt_tokens[number] >= replicas[number].schedulers[0].config.token_budget
+            ):
+                spare = min(layout.mixed, key=lambda each: replicas[each].prompts)
+                if replicas[spare].prompts < replicas[number].prompts:
                     number = spare
-            self.prompt_tokens[number] += job.input_tokens
+            self.prompt_tokens[number] += request.input_tokens
         loads[number] += 1
         return number
 
-    def _submit(self, job: Request, number: int, now: int) -> None:
-        self.journal.replica[job.index] = number
+    def _submit(self, request: Request, number: int, now: int) -> None:
+        self.log.replica[request.index] = number
         replica = self.layout.replicas[number]
         end = replica.end
-        replica.submit(job, now)
+        replica.submit(request, now)
         if replica.end != end:
             heappush(self.events, replica.end << _NUMBER_BITS | number)
 
-    def _hand_over(self, job: Request, source: int, now: int) -> None:
+    def _send_to_decode(self, request: Request, source: int, now: int) -> None:
         layout, loads = self.layout, self.loads
         if (transfer := layout.transfer) is None:
             loads[layout.decode[source]] += 1
-            self._submit(job, layout.decode[source], now)
+            self._submit(request, layout.decode[source], now)
             return
-        # Layers are sent as they are computed, one cache after another on the sender's link.
-        size = transfer.cache_bytes[job.computed]
-        start = max(self.link_free[source], int(self.journal.admitted[job.index]))
+        # Each layer is sent as soon as it is computed, but the sender's link carries one request at a time.
+        size = transfer.cache_bytes[request.computed_tokens]
+        start = max(self.link_free_at[source], int(self.log.admitted[request.index]))
         trailing = now + round(min(size, transfer.trailing_bytes) * transfer.ticks_per_byte)
-        self.link_free[source] = sent = max(start + round(size * transfer.ticks_per_byte), trailing)
+        self.link_free_at[source] = sent = max(start + round(size * transfer.ticks_per_byte), trailing)
         decode_loads = loads[layout.decode.start : layout.decode.stop]
         number = layout.decode[decode_loads.index(min(decode_loads))]
         loads[number] += 1
-        heappush(self.in_transit, (sent + transfer.setup_ticks, next(self.serials), number, job))
+        heappush(self.in_transit, (sent + transfer.setup_ticks, next(self.serials), number, request))
 
-    def _advance_beside_peer(self, number: int, now: int, leaving: list[Request]) -> None:
-        """Two replicas on one store must each see what the other has taken and freed."""
-        layout = self.layout
-        replica = layout.replicas[number]
-        other = layout.decode[number] if replica.hands_over else number - layout.decode.start
-        peer = layout.replicas[other]
+    def _advance_colocated(self, number: int, now: int, leaving: list[Request]) -> None:
+        """Two replicas that share a KV cache must each see what the other has allocated and freed."""
+        layout, prefills = self.layout, number < self.prefill_replicas
+        other = layout.decode[number] if prefills else number - layout.decode.start
+        replica, peer = layout.replicas[number], layout.replicas[other]
         end = peer.end
-        if replica.hands_over and peer.steps > 1:
+        if prefills and peer.steps > 1:
             peer.interrupt(now)
-            peer.take_pages()
+            peer.allocate_pages()
         replica.advance(now, leaving)
-        if not replica.hands_over:
-            # The jobs that it preempts go back to be prefilled.
-            for job in replica.take_preempted():
-                self.loads[number] -= 1
-                self.loads[other] += 1
-                self.prompt_tokens[other] += job.input_tokens
-                peer.batches[0].waiting.appendleft(job)
-            if peer.prompts and (leaving or not replica.repeats):
+        if not prefills:
+            for scheduler in replica.schedulers:
+                while scheduler.preempted:
+                    request = scheduler.preempted.pop()
+                    self.loads[number] -= 1
+                    self.loads[other] += 1
+                    self.prompt_tokens[other] += request.input_tokens
+                    peer.schedulers[0].waiting.appendleft(request)
+            # A prompt that was waiting for memory may fit now.
+            if peer.prompts and (leaving or not all(batch.repeatable for batch in replica.batches)):
                 peer.interrupt(now)
         if peer.end != end:
             heappush(self.events, peer.end << _NUMBER_BITS | other)

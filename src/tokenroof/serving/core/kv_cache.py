@@ -1,4 +1,4 @@
-"""One rank's KV memory: what jobs hold, and the prefixes that are kept in the rest."""
+"""The KV cache of one rank: the bytes that requests use, and the prefixes that are cached in the rest."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -10,87 +10,83 @@ from tokenroof.serving.core.request import Request
 
 @dataclass(frozen=True, slots=True)
 class PrefixBlocks:
-    """Prefixes are kept in the trace's own blocks, whatever the engine's page."""
+    """Prefixes are cached in blocks of the size that the trace uses, whatever the engine's page size is."""
 
     tokens: int
-    shared_bytes: int  # of the layers whose cache grows, which jobs with the same prefix hold once
-    kept_bytes: int  # of all layers, since a later hit needs the windows too
-    spill_blocks: int = 0  # that the lower tier holds
-    spill_ticks: int = 0  # to bring one back
+    shared_bytes: int  # Running requests share only the layers whose cache keeps growing.
+    cached_bytes: int  # An unused block keeps all layers, because a later hit needs the sliding windows too.
+    offload_blocks: int = 0  # The offload tier, such as host memory, holds this many evicted blocks.
+    fetch_ticks: int = 0  # It takes this long to bring one of them back.
 
 
-class Match(NamedTuple):
-    in_use: int  # blocks that running jobs hold already
-    on_device: int  # those, and the idle ones after them
-    found: int  # those, and the spilled ones after them
+class PrefixHit(NamedTuple):
+    """Counts of blocks from the start of a prompt. Each count includes the one before it."""
+
+    in_use: int  # Running requests use these.
+    on_device: int
+    found: int  # This adds the offloaded blocks.
 
 
 class KvCache:
-    """Idle blocks count as free, so they need evicting only when someone looks at them: see `trim`."""
+    """Unused blocks count as free memory, so they need to be evicted only before a look-up or a release."""
 
-    __slots__ = ("blocks", "capacity", "freed", "idle", "spilled", "used", "users")
+    __slots__ = ("blocks", "capacity", "colocated", "freed", "offloaded", "ref_counts", "unused", "used")
 
-    def __init__(self, capacity: int, blocks: PrefixBlocks) -> None:
-        self.capacity = capacity
-        self.blocks = blocks
-        self.used = 0
-        self.freed = 0  # in all, so that with `used` it counts the bytes that were ever taken
-        self.users: dict[int, int] = {}
-        self.idle: OrderedDict[int, None] = OrderedDict()  # least recently used first
-        self.spilled: OrderedDict[int, None] = OrderedDict()
+    def __init__(self, capacity: int, blocks: PrefixBlocks, colocated: bool) -> None:
+        self.capacity, self.blocks = capacity, blocks
+        self.colocated = colocated  # A prefill replica and a decode replica both use this cache.
+        self.used = self.freed = 0  # Their sum is the number of bytes that were ever allocated.
+        self.ref_counts: dict[int, int] = {}
+        self.unused: OrderedDict[int, None] = OrderedDict()  # The least recently used block is first.
+        self.offloaded: OrderedDict[int, None] = OrderedDict()
 
-    def trim(self) -> None:
-        """Evict what the growth of `used` has overwritten. It must run before `used` falls."""
-        idle, spilled, blocks = self.idle, self.spilled, self.blocks
-        for _ in range(len(idle) - max(self.capacity - self.used, 0) // blocks.kept_bytes):
-            block, _ = idle.popitem(last=False)
-            if blocks.spill_blocks:
-                spilled[block] = None
-                if len(spilled) > blocks.spill_blocks:
-                    spilled.popitem(last=False)
+    def evict(self) -> None:
+        """Evict the blocks that the growth of `used` has overwritten. This must run before `used` falls."""
+        unused, offloaded, blocks = self.unused, self.offloaded, self.blocks
+        for _ in range(len(unused) - max(self.capacity - self.used, 0) // blocks.cached_bytes):
+            block, _ = unused.popitem(last=False)
+            if blocks.offload_blocks:
+                offloaded[block] = None
+                if len(offloaded) > blocks.offload_blocks:
+                    offloaded.popitem(last=False)
 
-    def match(self, prefix: Sequence[int], most: int) -> Match:
-        self.trim()
-        most, count, counts = min(most, len(prefix)), 0, []
-        for place in (self.users, self.idle, self.spilled):
+    def look_up(self, prefix: Sequence[int], tokens: int) -> PrefixHit:
+        """Find the cached blocks within the first `tokens` tokens of a prompt."""
+        self.evict()
+        most, count, counts = min(tokens // self.blocks.tokens, len(prefix)), 0, []
+        for place in (self.ref_counts, self.unused, self.offloaded):
             while count < most and prefix[count] in place:
                 count += 1
             counts.append(count)
-        return Match(*counts)
+        return PrefixHit(*counts)
 
-    def share(self, job: Request, count: int) -> None:
-        """Turn the job's own copies of its blocks, up to this many, into shared ones."""
-        users, duplicates = self.users, 0
-        for block in job.prefix[job.shared_blocks : count]:
-            if block in users:
-                users[block] += 1
+    def share(self, request: Request, count: int) -> None:
+        """Put the request's first `count` blocks in the prefix cache, and free the copies of those in use."""
+        ref_counts, duplicates = self.ref_counts, 0
+        for block in request.prefix[request.shared_blocks : count]:
+            if block in ref_counts:
+                ref_counts[block] += 1
                 duplicates += 1
             else:
-                users[block] = 1
-                self.idle.pop(block, None)
-                self.spilled.pop(block, None)
-            job.shared_blocks += 1
+                ref_counts[block] = 1
+                self.unused.pop(block, None)
+                self.offloaded.pop(block, None)
+            request.shared_blocks += 1
         self.used -= duplicates * self.blocks.shared_bytes
 
-    def release(self, job: Request) -> None:
-        if self.idle:
-            self.trim()
-        self.used -= job.held
-        self.freed += job.held
-        job.held = 0
-        if job.shared_blocks:
-            self._unshare(job)
-
-    def _unshare(self, job: Request) -> None:
-        users, idle, still_used = self.users, self.idle, 0
-        # The tail goes first, so that it is evicted first.
-        for block in reversed(job.prefix[: job.shared_blocks]):
-            if users[block] > 1:
-                users[block] -= 1
-                still_used += 1
-            else:
-                del users[block]
-                idle[block] = None
-        self.used += still_used * self.blocks.shared_bytes
-        self.freed -= still_used * self.blocks.shared_bytes
-        job.shared_blocks = 0
+    def release(self, request: Request) -> None:
+        if self.unused:
+            self.evict()
+        size, request.kv_bytes = request.kv_bytes, 0
+        if request.shared_blocks:
+            # The last block is released first, so that it is evicted first.
+            for block in reversed(request.prefix[: request.shared_blocks]):
+                if self.ref_counts[block] > 1:
+                    self.ref_counts[block] -= 1
+                    size -= self.blocks.shared_bytes
+                else:
+                    del self.ref_counts[block]
+                    self.unused[block] = None
+            request.shared_blocks = 0
+        self.used -= size
+        self.freed += size

@@ -1,142 +1,127 @@
-"""One engine: batches that step together, taking a stretch of pure decode in closed form."""
+"""One copy of the model. It runs the steps that its schedulers plan."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
 from math import isqrt
+from typing import TYPE_CHECKING
 
-from tokenroof.cost.step_table import StepTable
-from tokenroof.serving.core.kv_cache import KvCache
 from tokenroof.serving.core.request import Request
-from tokenroof.serving.core.request_log import RequestLog, pack_segment
-from tokenroof.serving.core.running_batch import Policy, RunningBatch
-from tokenroof.serving.core.step_timer import Timer
+from tokenroof.serving.core.request_log import pack_steps
+from tokenroof.serving.core.running_batch import RunningBatch
+from tokenroof.serving.core.scheduler import Scheduler
+from tokenroof.serving.core.step_timer import StepTimer
+
+if TYPE_CHECKING:
+    from tokenroof.cost.step_table import StepTable
 
 IDLE = -1
-NO_LIMIT = 1 << 62
 
 
 class Replica:
-    """A segment is one step, or a stretch of steps that decode the same jobs.
+    """The first step that starts after a request arrives sees it. An idle replica starts one tick later."""
 
-    A job is seen by the first step that starts after it arrives. An idle replica starts one tick after.
-    """
+    def __init__(self, table: "StepTable", microbatches: Sequence[Sequence[Scheduler]]) -> None:
+        """Each microbatch has a scheduler for each rank. All microbatches of a rank share its KV cache."""
+        self.schedulers = [each for ranks in microbatches for each in ranks]
+        self.batches = [each.batch for each in self.schedulers]
+        self.kv_caches = [each.kv for each in microbatches[0]]
+        self.token_budget = self.schedulers[0].config.token_budget
+        self.timer = StepTimer(table, [[each.batch for each in ranks] for ranks in microbatches])
+        self.step_log = bytearray()  # It holds records of `STEP_FIELDS`.
 
-    def __init__(
-        self, table: StepTable, policy: Policy, stores: Sequence[KvCache], lanes: int, journal: RequestLog
-    ) -> None:
-        """Each DP-attention rank has a store, which its batches in all pipeline lanes share."""
-        by_lane = [
-            [RunningBatch(policy, table.contexts, store, journal) for store in stores] for _ in range(lanes)
-        ]
-        self.batches = [batch for lane in by_lane for batch in lane]
-        self.stores = stores
-        self.timer = Timer(table, by_lane)
-        self.longest_stretch = NO_LIMIT
-        self.hands_over, self.token_budget = policy.hands_over, policy.token_budget
-        self.segments = bytearray()  # journal.SEGMENT_FIELDS, one after another
-
+        # The rest describes the step or decode run in progress. Its step n takes first_ticks + slope * n.
         self.end = IDLE
-        self.start = self.first_ticks = self.rise = self.steps = 0
-        self.repeats = True  # whether the planned step only decodes
-        self.grown = 0  # repeats of the planned step whose pages are taken
+        self.start = self.first_ticks = self.slope = self.steps = 0
+        self.allocated_steps = 0  # This many steps after the first have their pages.
 
     @property
     def prompts(self) -> int:
-        """Those that are waiting or being prefilled."""
-        return sum(len(batch.waiting) + batch.chunks for batch in self.batches)
+        """Count the requests that are waiting or being prefilled."""
+        return sum(len(each.waiting) + each.batch.chunks for each in self.schedulers)
 
-    def take_preempted(self) -> list[Request]:
-        """The youngest first."""
-        jobs = [job for batch in self.batches for job in batch.preempted]
-        for batch in self.batches:
-            batch.preempted.clear()
-        return jobs
-
-    def submit(self, job: Request, now: int) -> None:
-        batch = min(self.batches, key=lambda each: len(each.waiting) + len(each.decoding) + each.chunks)
-        batch.waiting.append(job)
-        if len(batch.waiting) == 1 or self.end == IDLE:  # behind a blocked job it changes nothing
+    def submit(self, request: Request, now: int) -> None:
+        if min(self.schedulers, key=_requests_in).enqueue(request) or self.end == IDLE:
             self.interrupt(now)
 
     def interrupt(self, now: int) -> None:
-        """Schedule again when the step under way ends."""
+        """Schedule again when the current step ends."""
         if self.end == IDLE:
             self.start = self.end = now + 1
         elif self.steps > 1:
-            first, rise, elapsed = self.first_ticks, self.rise, now - self.start
+            first, slope, elapsed = self.first_ticks, self.slope, now - self.start
             ended = elapsed // first
-            ticks = ended * first + rise * (ended * (ended - 1) >> 1)
-            if ticks > elapsed:  # the rise matters, so take the root of the series' sum
-                lead = 2 * first - rise
-                ended = (isqrt(lead * lead + 8 * rise * elapsed) - lead) // (2 * rise)
-                ticks = ended * first + rise * (ended * (ended - 1) >> 1)
+            ticks = ended * first + slope * (ended * (ended - 1) >> 1)
+            if ticks > elapsed:  # The slope matters, so solve the quadratic equation for the number of steps.
+                linear = 2 * first - slope
+                ended = (isqrt(linear * linear + 8 * slope * elapsed) - linear) // (2 * slope)
+                ticks = ended * first + slope * (ended * (ended - 1) >> 1)
             if ended + 1 < self.steps:
-                self.steps, self.end = ended + 1, self.start + ticks + first + rise * ended
+                self.steps, self.end = ended + 1, self.start + ticks + first + slope * ended
 
-    def take_pages(self) -> None:
-        """For the repeats in the segment, which must all have started."""
-        if self.steps - 1 > self.grown:
+    def allocate_pages(self) -> None:
+        """Allocate the pages of the decode run. All of its steps must have started."""
+        if self.steps - 1 > (done := self.allocated_steps):
             for batch in self.batches:
-                batch.store.used += batch.growth(self.steps - 1) - (self.grown and batch.growth(self.grown))
-            self.grown = self.steps - 1
+                batch.kv.used += batch.growth(self.steps - 1) - (done and batch.growth(done))
+            self.allocated_steps = self.steps - 1
 
-    def advance(self, horizon: int, leaving: list[Request]) -> None:
-        """End the segment and start the next. It may go on through those that end by `horizon`.
+    def advance(self, until: int, leaving: list[Request]) -> None:
+        """End the current step or decode run and start the next. A subclass may go on up to `until`.
 
-        Jobs that are done here are added to `leaving`.
+        The requests that leave the replica are added to `leaving`.
         """
         now, batches = self.end, self.batches
         if steps := self.steps:
-            self.take_pages()
-            self._record()
+            self.allocate_pages()
+            self._log_steps()
             for batch in batches:
-                batch.finish(steps, now, leaving)
+                batch.advance(steps, now, leaving)
 
-        plans = [batch.schedule(now) for batch in batches]
-        self.repeats = all(plans)
-        if not any(batch.decoding or batch.chunks for batch in batches):
-            # Nothing can run, or else all that could has just been preempted.
-            self.steps, self.end = 0, IDLE if self.repeats else now + 1
+        for scheduler, batch in zip(self.schedulers, batches, strict=True):
+            batch.runs_decodes, batch.decodes, batch.repeatable = False, 0, not batch.paused_at
+            scheduler.schedule(now)
+            if batch.decoding and not batch.runs_decodes:
+                batch.pause(now)
+        repeatable = all(batch.repeatable for batch in batches)
+        if not any(batch.decodes or batch.chunks for batch in batches):
+            # If the requests have all just been preempted, the next tick may admit some of them again.
+            self.steps, self.end = 0, IDLE if repeatable else now + 1
             return
         steps = 1
-        if self.repeats:
-            steps = min(
-                self.longest_stretch, *(batch.steps_to_event() for batch in batches if batch.decoding)
-            )
-        first, rise, steps = self.timer.line(self.steps_that_fit(steps))
-        self.start, self.first_ticks, self.rise, self.steps, self.grown = now, first, rise, steps, 0
-        self.end = now + steps * first + rise * (steps * (steps - 1) >> 1)
+        if repeatable:
+            steps = min(batch.steps_to_event() for batch in batches if batch.decodes)
+            steps = self.steps_that_fit(min(steps, *(each.stable_steps() for each in self.schedulers)))
+        first, slope, steps = self.timer.decode_run(steps)
+        self.start, self.first_ticks, self.slope, self.steps = now, first, slope, steps
+        self.end, self.allocated_steps = now + steps * first + slope * (steps * (steps - 1) >> 1), 0
 
     def steps_that_fit(self, steps: int) -> int:
-        """The most of these that need no more pages than are free."""
-        for rank, store in enumerate(self.stores):
-            overflows = partial(_overflows, self.batches[rank :: len(self.stores)], store)
+        """Shorten a decode run so that its new pages fit in every KV cache."""
+        for rank in range(ranks := len(self.kv_caches)):
+            overflows = partial(_overflows, self.batches[rank::ranks])
             if steps > 1 and overflows(steps - 1):
                 steps = bisect_left(range(steps), True, 1, key=overflows)
         return steps
 
-    def _record(self) -> None:
-        prefill_tokens = decodes = resumed = decode_load = prefill_load = 0
+    def _log_steps(self) -> None:
+        prefill_tokens = decodes = delayed = decode_attention = prefill_attention = 0
         for batch in self.batches:
             prefill_tokens += batch.prefill_tokens
-            decodes += len(batch.decoding)
-            resumed += len(batch.resumed)
-            decode_load += batch.base_load + batch.load_slope * batch.step
-            prefill_load += batch.prefill_load
-        used = sum(store.used for store in self.stores)
-        self.segments += pack_segment(
-            self.start,
-            self.end,
-            self.steps,
-            prefill_tokens,
-            decodes,
-            resumed,
-            decode_load,
-            prefill_load,
-            used,
-        )
+            prefill_attention += batch.prefill_attention
+            if batch.decodes:
+                decodes += batch.decodes
+                delayed += batch.decodes if batch.paused_at else len(batch.resumed)
+                decode_attention += batch.attention_base + batch.attention_slope * batch.step
+        self.step_log += pack_steps(
+            self.start, self.end, self.steps, prefill_tokens, decodes, delayed, decode_attention,
+            prefill_attention, sum(kv.used for kv in self.kv_caches),
+        )  # fmt: skip
 
 
-def _overflows(batches: Sequence[RunningBatch], store: KvCache, repeats: int) -> bool:
-    return store.used + sum(batch.growth(repeats) for batch in batches) > store.capacity
+def _requests_in(scheduler: Scheduler) -> int:
+    return len(scheduler.waiting) + len(scheduler.batch.decoding) + scheduler.batch.chunks
+
+
+def _overflows(batches: Sequence[RunningBatch], later_steps: int) -> bool:
+    return batches[0].kv.used + sum(batch.growth(later_steps) for batch in batches) > batches[0].kv.capacity

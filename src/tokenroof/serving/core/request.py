@@ -5,31 +5,31 @@ from collections.abc import Sequence
 
 class Request:
     __slots__ = (
-        "base_load", "computed", "emitted", "held", "index", "input_tokens", "known_cached", "last_context",
-        "last_token_at", "load_slope", "offset", "page_bytes", "prefix", "remnant_mark",
-        "remnant_tokens", "shared_blocks",
+        "attention_base", "attention_slope", "cached_tokens", "computed_tokens", "context_offset",
+        "eviction_watermark", "final_context", "generated_tokens", "index", "input_tokens", "kv_bytes",
+        "last_token_at", "page_bytes", "preempted_tokens", "prefix", "reserved", "serial", "shared_blocks",
     )  # fmt: skip
 
     def __init__(
-        self, index: int, input_tokens: int, output_tokens: int, known_cached: int, prefix: Sequence[int]
+        self, index: int, input_tokens: int, output_tokens: int, cached_tokens: int, prefix: Sequence[int]
     ) -> None:
         self.index = index
         self.input_tokens = input_tokens
-        self.last_context = input_tokens + output_tokens - 1  # the last token is never fed back
-        self.known_cached = known_cached
-        self.prefix = prefix
-        self.emitted = 0  # brought up to date when the job leaves a batch's decodes
-        self.computed = 0  # tokens whose KV exists, until it decodes
-        self.held = 0  # bytes of cache, shared blocks included; likewise until it decodes
-        self.remnant_mark = 0  # the store's bytes ever taken, when the last page of a preempted job is reused
-        self.shared_blocks = 0  # of its prefix, which the store keeps for all who use them
+        self.final_context = input_tokens + output_tokens - 1  # The last token is never fed back.
+        self.cached_tokens = cached_tokens  # The trace may state a prefix cache hit.
+        self.prefix = prefix  # These are the ids of the prompt's blocks.
+        # The next three are not updated while the request decodes, so that a step need not visit it.
+        self.generated_tokens = self.computed_tokens = self.kv_bytes = 0
+        self.reserved = False  # This is true if `kv_bytes` already has room for the whole output.
+        self.shared_blocks = 0  # This many blocks of the prefix are in the prefix cache.
+        # After a preemption, its pages stay cached until the bytes ever allocated reach this watermark.
+        self.eviction_watermark = 0
 
-    remnant_tokens: (
-        int  # that it had when preempted, which stay cached until others overwrite them, tail first
-    )
-    last_token_at: int  # set when its output is interrupted
-    # While it decodes, these give its context, attention load and next page from the batch's step number.
-    offset: int
-    base_load: int
-    load_slope: int
+    preempted_tokens: int  # It had computed this many when it was preempted.
+    last_token_at: int  # This is not updated while it decodes either.
+    # `RunningBatch` sets the rest when the request starts to decode.
+    serial: int
+    context_offset: int  # Its context is this plus the batch's step number.
+    attention_base: int
+    attention_slope: int
     page_bytes: int

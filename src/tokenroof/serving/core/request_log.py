@@ -1,37 +1,27 @@
-"""What a run writes down as it goes. Times are ticks, and NaN is never."""
+"""What a simulation records about requests and steps. Times are in ticks, and NaN means never."""
 
 from array import array
 from math import nan
 from struct import Struct
 
-# A segment's counts and loads are those of its first step.
-SEGMENT_FIELDS = (
-    "start", "end", "steps", "prefill_tokens", "decodes", "resumed", "decode_load", "prefill_load",
+# A record describes one step or one decode run. Its counts and attention times are those of the first step.
+# `delayed` counts the decodes that had no token in the step before. The request log has their gaps.
+STEP_FIELDS = (
+    "start", "end", "steps", "prefill_tokens", "decodes", "delayed", "decode_attention", "prefill_attention",
     "kv_bytes",
 )  # fmt: skip
-pack_segment = Struct(f"{len(SEGMENT_FIELDS)}d").pack
+pack_steps = Struct(f"{len(STEP_FIELDS)}d").pack
 
 
 class RequestLog:
-    """By request."""
-
-    __slots__ = (
-        "admitted",
-        "arrived",
-        "done",
-        "first_token",
-        "hit_tokens",
-        "long_gaps",
-        "preemptions",
-        "replica",
-        "waited",
-    )
+    """Every array but the last two has one entry for each request."""
 
     def __init__(self, requests: int) -> None:
         self.arrived, self.admitted, self.first_token, self.done = (
             array("d", [nan]) * requests for _ in range(4)
         )
-        self.waited = array("d", [0.0]) * requests  # its longest time out of the batch, after its first token
+        self.waited = array("d", [0.0]) * requests  # This is its longest wait in a queue after a token.
         self.hit_tokens, self.preemptions = (array("q", [0]) * requests for _ in range(2))
-        self.replica = array("q", [0]) * requests  # the last to serve it
-        self.long_gaps = array("d")  # between two tokens that a preemption or a hand-over came between
+        self.replica = array("q", [0]) * requests  # This replica served it last.
+        self.long_gaps = array("d")  # Each is the time between two tokens of a request that was interrupted.
+        self.pauses = array("d")  # Each is a triple: a token's time, the next one's, and how many requests.

@@ -1,107 +1,98 @@
-"""A replica of one batch, which is most of them.
+"""A replica with one rank and no pipeline, which is the most common kind.
 
-It does what `Replica` does, in one loop with no calls on the common path. That doubles a simulation's speed.
+It does what `Replica` does, but in one loop with few calls. That doubles the speed of a simulation.
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from tokenroof.cost.step_table import StepTable
-from tokenroof.serving.core.kv_cache import KvCache
 from tokenroof.serving.core.replica import IDLE, Replica
 from tokenroof.serving.core.request import Request
-from tokenroof.serving.core.request_log import RequestLog, pack_segment
-from tokenroof.serving.core.running_batch import TICKET_BITS, TICKET_MASK, Policy
+from tokenroof.serving.core.request_log import pack_steps
+from tokenroof.serving.core.running_batch import SERIAL_BITS, SERIAL_MASK
+from tokenroof.serving.core.scheduler import Scheduler
 from tokenroof.serving.core.step_timer import prefill_ticks
+
+if TYPE_CHECKING:
+    from tokenroof.cost.step_table import StepTable
 
 
 class SingleBatchReplica(Replica):
-    def __init__(
-        self, table: StepTable, policy: Policy, stores: Sequence[KvCache], lanes: int, journal: RequestLog
-    ) -> None:
-        super().__init__(table, policy, stores, lanes, journal)
-        (self.batch,) = self.batches
-        self.load = 0  # of attention, in the segment's first step
-        # Unpacked in one go at each call, which is quicker than reading as many attributes.
-        self.parts = (self.batch, stores[0], self.batch.decoding, self.batch.events, self.batch.page_phases)
-        self.ticks = (table.lone, table.pure_decode, table.host, table.streaming, table.launching)
+    def __init__(self, table: "StepTable", microbatches: Sequence[Sequence[Scheduler]]) -> None:
+        super().__init__(table, microbatches)
+        self.scheduler, batch = self.schedulers[0], self.batches[0]
+        self.attention = 0  # This is the decodes' attention time in the first step.
+        # `advance` unpacks these tuples, which is faster than reading as many attributes.
+        self.state = (self.scheduler, batch, batch.kv, batch.decoding, batch.events, batch.new_pages)
+        self.tables = (table.lone, table.pure_decode, table.host, table.streaming, table.launching)
 
-    def submit(self, job: Request, now: int) -> None:
-        waiting = self.batch.waiting
-        waiting.append(job)
-        if len(waiting) == 1 or self.end == IDLE:
+    def submit(self, request: Request, now: int) -> None:
+        if self.scheduler.enqueue(request) or self.end == IDLE:
             self.interrupt(now)
 
-    def advance(self, horizon: int, leaving: list[Request]) -> None:
-        batch, store, decoding, events, phases = self.parts
-        lone, pure_decode, host, streaming, launching = self.ticks
-        page, capacity, segments = batch.page_tokens, store.capacity, self.segments
-        start, now, steps = self.start, self.end, self.steps
-        repeats, step = self.repeats, batch.step
-        decodes, load, shares_store = len(decoding), self.load, batch.policy.shares_store
+    def advance(self, until: int, leaving: list[Request]) -> None:
+        scheduler, batch, kv, decoding, events, new_pages = self.state
+        device_ticks, pure_decode, host, streaming, launching = self.tables
+        page, step_log, step, decodes = batch.page_tokens, self.step_log, batch.step, batch.decodes
+        start, now, steps, attention = self.start, self.end, self.steps, self.attention
         while True:
-            # End the segment.
-            if repeats and steps:
-                if self.grown:
-                    self.take_pages()
-                    self.grown = 0
+            # End the current step or decode run.
+            if steps and batch.repeatable:
+                if self.allocated_steps:
+                    self.allocate_pages()
+                    self.allocated_steps = 0
                 elif later := steps - 1:
-                    phase = (step + 1) % page
-                    store.used += later // page * batch.page_bytes + sum(phases[phase : phase + later % page])
-                segments += pack_segment(start, now, steps, 0.0, decodes, 0.0, load, 0.0, store.used)
-                step += steps
-                if events[0] >> TICKET_BITS < step:
-                    batch.finish(steps, now, leaving)
+                    at = (step + 1) % page
+                    kv.used += later // page * batch.page_bytes + sum(new_pages[at : at + later % page])
+                step_log += pack_steps(start, now, steps, 0.0, decodes, 0.0, attention, 0.0, kv.used)
+                if events[0] >> SERIAL_BITS < step + steps:
+                    batch.advance(steps, now, leaving)
                 else:
-                    batch.step = step
+                    batch.step = step + steps
             elif steps:
-                segments += pack_segment(
-                    start, now, 1.0, batch.prefill_tokens, decodes, len(batch.resumed), load,
-                    batch.prefill_load, store.used,
+                step_log += pack_steps(
+                    start, now, 1.0, batch.prefill_tokens, decodes,
+                    decodes if batch.paused_at else len(batch.resumed), attention, batch.prefill_attention,
+                    kv.used,
                 )  # fmt: skip
-                step += 1
-                batch.finish(1, now, leaving)
+                batch.advance(1, now, leaving)
 
-            # Plan the next.
-            used = store.used + phases[step % page]
-            if batch.partial or used > capacity or shares_store:
-                repeats = batch.schedule(now)
-            else:
-                store.used, repeats = used, True
-                if batch.waiting:
-                    batch.admit(now)
-                    repeats = not (batch.chunks or batch.resumed)
-            start, steps = now, 1
-            decodes, rise = len(decoding), batch.load_slope
-            load = batch.base_load + rise * step
+            # Plan the next step.
+            batch.runs_decodes, batch.decodes, batch.repeatable = False, 0, not batch.paused_at
+            scheduler.schedule(now)
+            start, steps, step = now, 1, batch.step
+            decodes, slope = batch.decodes, batch.attention_slope
+            attention = decodes and batch.attention_base + slope * step
+            if not decodes and decoding:
+                batch.pause(now)
 
             # Time it.
             if batch.chunks:
                 sequences = decodes + batch.chunks
-                first = prefill_ticks(lone, batch, decodes, load)
+                first = prefill_ticks(device_ticks, batch, attention)
                 if first < launching or first < streaming[sequences]:
                     first = max(launching, streaming[sequences])
                 now += first + host[sequences]
             elif decodes:
-                if repeats:
-                    if (event := events[0]) & TICKET_MASK in decoding:
-                        steps = (event >> TICKET_BITS) - step + 1
+                if batch.repeatable:
+                    if (event := events[0]) & SERIAL_MASK in decoding:
+                        steps = (event >> SERIAL_BITS) - step + 1
                     else:
                         steps = batch.steps_to_event()
-                    if steps > self.longest_stretch:
-                        steps = self.longest_stretch
-                    if store.used + batch.page_bytes * (steps // page + 1) > capacity:
+                    if steps > (stable := scheduler.stable_steps()):
+                        steps = stable
+                    if kv.used + batch.page_bytes * (steps // page + 1) > kv.capacity:
                         steps = self.steps_that_fit(steps)
-                first = pure_decode[decodes] + load
+                first = pure_decode[decodes] + attention
                 if first >= streaming[decodes]:
                     first += host[decodes]
                 else:
-                    first, rise, steps = self.timer.line(steps)
-                now += steps * first + rise * (steps * (steps - 1) >> 1)
+                    first, slope, steps = self.timer.decode_run(steps)
+                now += steps * first + slope * (steps * (steps - 1) >> 1)
             else:
-                self.steps, self.repeats, self.end = 0, repeats, IDLE if repeats else now + 1
+                self.steps, self.end = 0, IDLE if batch.repeatable else now + 1
                 return
-            if now > horizon:
+            if now > until:
                 self.start, self.end, self.steps = start, now, steps
-                self.first_ticks, self.rise = first, rise
-                self.repeats, self.load = repeats, load
+                self.first_ticks, self.slope, self.attention = first, slope, attention
                 return

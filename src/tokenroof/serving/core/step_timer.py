@@ -1,74 +1,73 @@
-"""How long a replica's planned step takes, and how long its repeats do."""
+"""How long a replica's planned step takes, and how long the later steps of a decode run take."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from math import floor
+from typing import TYPE_CHECKING
 
-from tokenroof.cost.step_table import DeviceTicks, StepTable
 from tokenroof.serving.core.running_batch import RunningBatch
 
+if TYPE_CHECKING:
+    from tokenroof.cost.step_table import DeviceTicks, StepTable
 
-class Timer:
-    """For batches that step together: DP-attention ranks within a lane, and lanes that fill a pipeline."""
 
-    def __init__(self, table: StepTable, lanes: Sequence[Sequence[RunningBatch]]) -> None:
-        self.table, self.lanes = table, lanes
+class StepTimer:
+    """It times batches that step together. Each microbatch of a pipeline has one batch for each rank."""
+
+    def __init__(self, table: "StepTable", microbatches: Sequence[Sequence[RunningBatch]]) -> None:
+        self.table, self.microbatches = table, microbatches
 
     def ticks(self, later: int = 0) -> int:
-        """Of the planned step, or of the same decodes this many steps on."""
+        """Time the planned step, or the same decodes this many steps later."""
         table, longest, slowest_stage = self.table, 0, 0
-        for lane in self.lanes:
-            if busy := [batch for batch in lane if batch.decoding or batch.chunks]:
-                sequences = max(len(batch.decoding) + batch.chunks for batch in busy)
+        for ranks in self.microbatches:
+            if busy := [batch for batch in ranks if batch.decodes or batch.chunks]:
+                sequences = max(batch.decodes + batch.chunks for batch in busy)
+                # Some of the CPU's work overlaps with that of the devices, and the rest comes on top.
                 launching = table.launching * any(batch.chunks for batch in busy)
                 overlapped = max(_on_devices(table.whole, busy, later), launching, table.streaming[sequences])
                 longest = max(longest, overlapped + table.host[sequences])
-                if len(self.lanes) > 1:
+                if len(self.microbatches) > 1:
                     slowest_stage += _on_devices(table.slowest_stage, busy, later)
         return max(longest, slowest_stage)
 
-    def line(self, steps: int) -> tuple[int, int, int]:
-        """The first step's ticks, what each later one adds, and for how many of these steps that holds."""
+    def decode_run(self, steps: int) -> tuple[int, int, int]:
+        """Return the first step's ticks, what each later step adds, and for how many steps that holds."""
         first = self.ticks()
         if steps == 1:
             return first, 0, 1
-        rise = self.ticks(1) - first
-        # A maximum of lines is convex: once it has left this one it never returns.
-        if self.ticks(steps - 1) != first + rise * (steps - 1):
-            steps = bisect_left(
-                range(steps), True, key=lambda later: self.ticks(later) != first + rise * later
-            )
-        return first, rise, steps
+        slope = self.ticks(1) - first
+        # The time is a maximum of linear functions, so it never returns to a slope that it has left.
+        if self.ticks(steps - 1) != first + slope * (steps - 1):
+            steps = bisect_left(range(steps), True, key=lambda n: self.ticks(n) != first + slope * n)
+        return first, slope, steps
 
 
-def _on_devices(ticks: DeviceTicks, ranks: Sequence[RunningBatch], later: int) -> int:
-    """All ranks wait for the slowest one's own work, and then share the experts."""
-    decodes = prefill_tokens = 0
+def _on_devices(ticks: "DeviceTicks", ranks: Sequence[RunningBatch], later: int) -> int:
+    """All ranks wait for the slowest rank's own work, and then they share the work of the experts."""
+    decodes = prefill_tokens = slowest = 0
     for batch in ranks:
-        decodes += len(batch.decoding)
+        decodes += batch.decodes
         prefill_tokens += batch.prefill_tokens
-    slowest = max(_rank_ticks(ticks, batch, later) for batch in ranks)
+        attention = batch.decodes and batch.attention_base + batch.attention_slope * (batch.step + later)
+        if batch.chunks:
+            slowest = max(slowest, prefill_ticks(ticks, batch, attention))
+        else:
+            slowest = max(slowest, ticks.own_decode(batch.decodes) + ticks.per_load * attention)
     return slowest + ticks.pooled(decodes, prefill_tokens)
 
 
-def _rank_ticks(ticks: DeviceTicks, batch: RunningBatch, later: int) -> int:
-    decodes, load = len(batch.decoding), batch.base_load + batch.load_slope * (batch.step + later)
-    if batch.chunks:
-        return prefill_ticks(ticks, batch, decodes, load)
-    return ticks.own_decode(decodes) + ticks.per_load * load
-
-
-def prefill_ticks(ticks: DeviceTicks, batch: RunningBatch, decodes: int, load: int) -> int:
-    """A rank's own work in a step that prefills, beside these decodes and their load."""
-    emitting = len(batch.emitting)
+def prefill_ticks(ticks: "DeviceTicks", batch: RunningBatch, decode_attention: int) -> int:
+    """Time a rank's own work in a step that prefills."""
+    decodes, prompts = batch.decodes, len(batch.last_chunks)
     return (
         ticks.tokens[ticks.width * decodes + batch.prefill_tokens]
-        + ticks.logits[decodes + emitting]
+        + ticks.logits[decodes + prompts]
         + ticks.rounds[decodes]
-        + ticks.per_prompt * emitting
+        + ticks.per_prompt * prompts
         + ticks.per_sequence * (decodes + batch.chunks)
         + (ticks.any_decode if decodes else 0)
         + ticks.any_prefill
-        + ticks.per_load * (floor(load * ticks.beside_prefill) + batch.prefill_load)
+        + ticks.per_load * (floor(decode_attention * ticks.beside_prefill) + batch.prefill_attention)
         + batch.fetch_ticks
     )

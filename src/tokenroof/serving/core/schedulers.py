@@ -1,0 +1,53 @@
+"""The scheduling policies."""
+
+from collections import deque
+
+from tokenroof.serving.core.request import Request
+from tokenroof.serving.core.running_batch import RunningBatch
+from tokenroof.serving.core.scheduler import Scheduler, SchedulerConfig
+
+
+class VllmScheduler(Scheduler):
+    """vLLM V1: decodes go first, and prompts fill the rest of the token budget in their order of arrival."""
+
+    def enqueue(self, request: Request) -> bool:
+        self.waiting.append(request)
+        return len(self.waiting) == 1  # A request behind a blocked one cannot be admitted either.
+
+    def schedule(self, now: int) -> None:
+        batch, kv, waiting, config = self.batch, self.kv, self.waiting, self.config
+        batch.run_decodes()
+        prefilling = batch.prefilling
+        if kv.used > kv.capacity or (
+            prefilling and not batch.add_chunk(prefilling, config.token_budget - batch.decodes)
+        ):
+            # The newest requests are preempted until the rest fit, and such a step admits nothing.
+            if prefilling:
+                self.preempt(prefilling, now)
+            while kv.used > kv.capacity and batch.decoding:
+                self.preempt(next(reversed(batch.decoding.values())), now)
+            return
+        while waiting and batch.decodes + batch.chunks < config.max_sequences:
+            budget = config.token_budget - batch.decodes - batch.prefill_tokens
+            if not budget or not self.admit(waiting[0], budget, now):
+                return
+            waiting.popleft()
+
+
+class ColocatedDecodeScheduler(VllmScheduler):
+    """The decode replica of semi-PD. It shares devices and KV cache with a prefill replica, its peer."""
+
+    def __init__(self, config: SchedulerConfig, batch: RunningBatch) -> None:
+        super().__init__(config, batch)
+        self.preempted = deque()  # The cluster returns these requests to the peer, which prefills them again.
+
+    def schedule(self, now: int) -> None:
+        # The waiting requests already have their KV cache, so only the size of the batch limits them.
+        most = min(self.config.max_sequences, self.config.token_budget)
+        while self.waiting and len(self.batch.decoding) < most:
+            self.resume(self.waiting.popleft(), now)
+        super().schedule(now)
+
+
+# The keys are the names of engines. An engine that is not listed here is simulated with vLLM's scheduler.
+SCHEDULERS: dict[str, type[Scheduler]] = {"vllm": VllmScheduler}
