@@ -1,4 +1,4 @@
-"""Refit the shipped constants and bands, and rewrite the tables of docs/accuracy.md.
+"""Refit the shipped constants and prediction intervals, and rewrite the tables of docs/accuracy.md.
 
 python tools/refit.py ../shared/measured
 """
@@ -65,20 +65,20 @@ def main(folder):
         )
         for name in ("speed", "ttft")
     }
-    bands = {
+    errors = {
         name: {kind: round(width, 3) for kind, width in each.widths(np.isfinite(each.log_ratio)).items()}
         for name, each in misses.items()
     }
 
     write(
         FITTED_PATH,
-        json.dumps(asdict(Fitted(constants, dataset.measured(everything), bands)), indent=1) + "\n",
+        json.dumps(asdict(Fitted(constants, dataset.measured(everything), errors)), indent=1) + "\n",
     )
     tables = {
         "errors": errors_table(dataset, scores),
         "groups": groups_table(dataset, scores),
         "coverage": coverage_table(all_folds, misses),
-        "bands": bands_table(bands),
+        "intervals": intervals_table(errors),
         "calibration": calibration_table(dataset, all_folds, fits),
         "constants": constants_table(constants),
     }
@@ -128,8 +128,8 @@ def coverage_table(all_folds, misses):
     return rows
 
 
-def bands_table(bands):
-    return [("figure", *bands["speed"]), *((name, *band.values()) for name, band in bands.items())]
+def intervals_table(errors):
+    return [("figure", *errors["speed"]), *((name, *each.values()) for name, each in errors.items())]
 
 
 def calibration_table(dataset, all_folds, fits):

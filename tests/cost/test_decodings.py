@@ -208,7 +208,7 @@ def test_images_add_the_encoders_pass_to_the_prompt_alone():
         (LLAMA_8B, {"attention": "topk:0"}, "out of range"),
         (LLAMA_8B, {"attention": "sparse:8"}, "choose from full"),
         (LLAMA_8B, {"attention": "cascade:8"}, "no parameters"),
-        (LLAMA_8B, {"attention": "block-topk:8"}, "raise"),
+        (LLAMA_8B, {"attention": "block-topk:8"}, "lower block"),
         (LLAMA_8B, {"attention": "ttt-e2e:layers=33"}, "lower layers"),
         (MIXTRAL, {"attention": "ttt-e2e"}, "dense"),
         (LLAMA_8B, {"speculation": "draft"}, "--draft-model"),

@@ -52,7 +52,9 @@ def test_the_cache_of_a_sequence_adds_up(name):
         for block in model.blocks():
             if isinstance(block, Attention):
                 kept = (
-                    min(context, block.reach.span) if block.reach.kind in ("sliding", "chunked") else context
+                    min(context, block.pattern.span)
+                    if block.pattern.kind in ("sliding", "chunked")
+                    else context
                 )
                 per_token = 2 * block.kv_elements + (block.indexer.head_dim + 4 if block.indexer else 0)
                 whole += kept * per_token * max(1, devices / sharding.cp / block.kv_heads)

@@ -1,1 +1,1 @@
-"""What other hardware would buy: comparisons, sensitivities, inverse questions and design spaces."""
+"""`whatif`: what other hardware would gain, as comparisons, sensitivities and design spaces."""

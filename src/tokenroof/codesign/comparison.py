@@ -1,4 +1,4 @@
-"""Before and after a change, and the further questions about what comes after."""
+"""Compares a deployment before and after a change to its hardware or model."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,14 +8,15 @@ from tokenroof.base.errors import InputError
 from tokenroof.base.workers import Advance
 from tokenroof.codesign.designs import check_grid, design_space
 from tokenroof.codesign.needs import needs
-from tokenroof.codesign.optimizer import at_its_best
-from tokenroof.codesign.points import Point, change_of, point_of, sharded_as, unchanged
+from tokenroof.codesign.optimizer import optimized
+from tokenroof.codesign.points import Point, change_of, point_of
 from tokenroof.codesign.prices import break_even, uncosted
 from tokenroof.codesign.result import Gains, WhatIf
 from tokenroof.codesign.sensitivities import sensitivities
 from tokenroof.codesign.targets import missed_options, missed_targets, targets_of
 from tokenroof.deploy.library import Library
-from tokenroof.scenario.parsers import spelt
+from tokenroof.deploy.variants import unchanged, with_sharding
+from tokenroof.scenario.parsers import flag_name
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.estimate import Estimate, estimate_of
 
@@ -73,15 +74,15 @@ def compare(scenario: Scenario, library: Library, advance: Advance | None = None
 
 def _side(scenario: Scenario, library: Library) -> _Side:
     if scenario.optimize:
-        scenario = at_its_best(scenario, library)
+        scenario = optimized(scenario, library)
     return _Side(scenario, point_of(scenario, library), estimate_of(scenario, library))
 
 
 def _before(scenario: Scenario, after: _Side, library: Library) -> tuple[_Side | None, list[str]]:
-    """The side, or the warning that says why there is none."""
+    """The result before the change, or the warning that says why there is none."""
     plain = unchanged(scenario)
     if after.estimate.fits and not scenario.optimize:
-        plain = sharded_as(plain, after.point.sharding)
+        plain = with_sharding(plain, after.point.sharding)
     try:
         side = _side(plain, library)
     except InputError as error:  # the change may be what makes the sharding or an option possible
@@ -105,8 +106,8 @@ def _why_no_break_even(scenario: Scenario, before: _Side | None, after: _Side) -
 
 
 def _gains(before: Point, after: Point) -> Gains:
-    def ratio(figure: str) -> float:
-        return after.figures[figure] / before.figures[figure]
+    def ratio(metric: str) -> float:
+        return after.metrics[metric] / before.metrics[metric]
 
     return Gains(
         ttft=known(1 / ratio("ttft_ms")),
@@ -126,7 +127,7 @@ def _warnings(scenario: Scenario, before: _Side | None, after: _Side, library: L
             (" after the change" * bool(change_of(scenario)), after),
         ):
             if side and side.estimate.fits and (missed := missed_options(side.scenario, side.point)):
-                yield f"Nothing{when} meets {' and '.join(map(spelt, missed))}; the nearest is shown."
+                yield f"Nothing{when} meets {' and '.join(map(flag_name, missed))}; the nearest is shown."
     if before is None:
         return
     yield from (f"Before: {each}" for each in before.estimate.warnings if each not in after.estimate.warnings)

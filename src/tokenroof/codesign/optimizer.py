@@ -27,8 +27,8 @@ _TIE_DIGITS = 9
 Rank = tuple[float, ...]  # the least is the best
 
 
-def at_its_best(scenario: Scenario, library: Library) -> Scenario:
-    """The best within the targets and the budget, or else the nearest to them. Given options stay."""
+def optimized(scenario: Scenario, library: Library) -> Scenario:
+    """The best sharding and batch within the targets and budget, or else the nearest. Given options stay."""
     point_of(scenario, library)  # which refuses what `estimate` would
     candidates = candidate_pools(scenario, library, scenario.longest_context)
     if not (ranked := [(*_best_batch(scenario, pool), pool) for pool in candidates]):
@@ -38,7 +38,7 @@ def at_its_best(scenario: Scenario, library: Library) -> Scenario:
 
 
 def _best_batch(scenario: Scenario, pool: Pool) -> tuple[Rank, int]:
-    """Of the batches whose caches fit whole, so that none counts on preemption being free."""
+    """Only batches whose whole KV caches fit are tried, so that none assumes that preemption is free."""
     most = pool.memory.sequences(scenario.input_tokens + scenario.output_tokens)
     batches = np.unique(np.minimum(_BATCHES, max(most, 1.0)))
     points = Points.of(scenario).at(
@@ -51,24 +51,24 @@ def _best_batch(scenario: Scenario, pool: Pool) -> tuple[Rank, int]:
 
 
 def _keys(scenario: Scenario, outcome: Evaluation) -> list[Values]:
-    """What to minimise, in order: passing the budget, queueing, missing a target, and then the objective."""
-    figures, deployment = outcome.metrics, outcome.pool.deployment
+    """What to minimize, in order: exceeding the budget, queueing, missing a target, and the objective."""
+    metrics, deployment = outcome.metrics, outcome.pool.deployment
     devices, hardware = deployment.sharding.devices, deployment.device.name
-    shares = budget_shares(scenario, deployment, figures["usd_per_hour"])
-    misses = []
+    shares = budget_shares(scenario, deployment, metrics["usd_per_hour"])
+    ratios = []
     for target in targets_of(scenario):
-        require_known(figures[target.figure], target.option, hardware)
-        misses.append(target.miss(figures[target.figure]))
-    waiting = waiting_share(figures["running_requests"], outcome.concurrency)
+        require_known(metrics[target.metric], target.option, hardware)
+        ratios.append(target.ratio(metrics[target.metric]))
+    waiting = waiting_share(metrics["running_requests"], outcome.concurrency)
     # Where the price is unknown, any rent would rank them by the devices' time.
-    usd = figures["usd_per_million_output_tokens"]
-    cost = np.where(np.isnan(usd), devices / figures["output_tok_s"], usd)
+    usd = metrics["usd_per_million_output_tokens"]
+    cost = np.where(np.isnan(usd), devices / metrics["output_tok_s"], usd)
     objective = {
         "cost": cost,
         "devices": devices,
-        "energy": figures["energy_j_per_output_token"],
-        "carbon": figures["gco2e_per_million_output_tokens"],
-        "traffic": 1 / (figures["output_tok_s"] * (np.maximum(replicas_within(shares), 1) if shares else 1)),
+        "energy": metrics["energy_j_per_output_token"],
+        "carbon": metrics["gco2e_per_million_output_tokens"],
+        "traffic": 1 / (metrics["output_tok_s"] * (np.maximum(replicas_within(shares), 1) if shares else 1)),
     }[scenario.objective]
     if np.isnan(objective).any():
         lacking = "TDP" if deployment.device.tdp is None else "embodied carbon"
@@ -76,6 +76,6 @@ def _keys(scenario: Scenario, outcome: Evaluation) -> list[Values]:
             f"the objective {scenario.objective} needs the {lacking} of {hardware}; state it in a hardware "
             "file, or choose another objective."
         )
-    over_budget, missed = (reduce(np.maximum, each, 1.0) for each in (shares.values(), misses))
+    over_budget, missed = (reduce(np.maximum, each, 1.0) for each in (shares.values(), ratios))
     ranks = (over_budget, np.exp(waiting), missed, objective, cost, devices)
     return [np.round(np.log(each), _TIE_DIGITS) for each in ranks]

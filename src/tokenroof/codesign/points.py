@@ -1,4 +1,4 @@
-"""One scenario's figures, without the explanations that an estimate adds."""
+"""One scenario's metrics, without the explanations that an estimate adds."""
 
 import math
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from tokenroof.steady.estimator import Infeasible, evaluate_scenario
 @dataclass(frozen=True)
 class Point:
     memory: MemoryBudget
-    figures: Mapping[str, float]  # empty where it does not fit; NaN is an unknown
+    metrics: Mapping[str, float]  # empty where it does not fit; NaN is an unknown
     concurrency: int = 0
     held_context: float = 0.0
     kv_limited: bool = False
@@ -27,8 +27,8 @@ class Point:
     def sharding(self) -> Sharding:
         return self.memory.deployment.sharding
 
-    def known(self, figure: str) -> float | None:
-        return known(self.figures.get(figure, math.nan))
+    def known(self, metric: str) -> float | None:
+        return known(self.metrics.get(metric, math.nan))
 
 
 def point_of(scenario: Scenario, library: Library, device: Device | None = None) -> Point:
@@ -36,23 +36,15 @@ def point_of(scenario: Scenario, library: Library, device: Device | None = None)
     memory = pool.memory
     if isinstance(outcome, Infeasible):
         return Point(memory, {}, why_infeasible=outcome.reason)
-    figures, bottleneck = outcome.only_row()
+    metrics, bottleneck = outcome.only_row()
     return Point(
         memory,
-        figures,
+        metrics,
         concurrency=int(outcome.concurrency.item()),
         held_context=outcome.run.held_context.item(),
         kv_limited=bool(outcome.run.kv_limited.item()),
         bottleneck=bottleneck,
     )
-
-
-def sharded_as(scenario: Scenario, sharding: Sharding) -> Scenario:
-    return scenario.model_copy(update={"tp": sharding.tp, "pp": sharding.pp})
-
-
-def unchanged(scenario: Scenario) -> Scenario:
-    return scenario.model_copy(update={"set": {}, "with_": []})
 
 
 def change_of(scenario: Scenario) -> list[str]:

@@ -14,13 +14,13 @@ from tokenroof.scenario.scenario import Scenario
 
 
 def break_even(scenario: Scenario, before: Point, after: Point) -> BreakEven | None:
-    """None where a token had no price before."""
+    """It is None if a token had no price before the change."""
     if (usd_per_million := before.known("usd_per_million_output_tokens")) is None:
         return None
     device, devices = after.memory.deployment.device, after.sharding.devices
-    millions_an_hour = after.figures["output_tok_s"] / site_of(scenario, device).paid_hours(1.0) / 1e6
+    millions_an_hour = after.metrics["output_tok_s"] / site_of(scenario, device).paid_hours(1.0) / 1e6
     affordable = usd_per_million * millions_an_hour / devices
-    assumed = after.figures["usd_per_hour"] / devices
+    assumed = after.metrics["usd_per_hour"] / devices
     # Rented or owned, an hour's price is linear in what the technologies add.
     free, priced = (site_of(scenario, device, usd).usd_per_hour(0.0) for usd in (0.0, 1e3))
     spare = (affordable - assumed) * 1e3 / ((priced - free) or math.nan)
@@ -34,7 +34,7 @@ def break_even(scenario: Scenario, before: Point, after: Point) -> BreakEven | N
 
 
 def uncosted(scenario: Scenario, base: Scenario, library: Library) -> tuple[str, ...]:
-    """Of "price" and "power", those that are its origin's although the device's speeds or sizes are not.
+    """Which of "price" and "power" are unchanged, although the device's speeds or sizes have changed.
 
     The origin is the catalog entry that it derives from, or else its file, at the prices of `base`.
     """

@@ -1,4 +1,4 @@
-"""The resources of a device that questions turn up and down."""
+"""The resources of a device that `whatif` scales up and down."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,7 +25,7 @@ def resources_of(device: Device) -> list[str]:
 
 
 def rescaled(device: Device, resource: str, factor: float) -> Device:
-    """With this many times the resource, technologies included, at the same price."""
+    """The device with this many times the resource, technologies included, at the same price."""
     if resource != "read_latency":
         return scaled(device, **{resource: factor})
     return replace(device, tiers=tuple(replace(tier, latency=tier.latency * factor) for tier in device.tiers))

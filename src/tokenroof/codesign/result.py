@@ -13,7 +13,7 @@ class Gains:
 
     ttft: float | None
     tpot: float | None
-    per_device: float | None  # output tokens a second
+    per_device: float | None  # output tokens per second
     per_usd: float | None
     per_watt: float | None
     per_gco2e: float | None
@@ -88,7 +88,7 @@ class WhatIf(Result):
     model: str
     hardware: str
     change: list[str]
-    objective: str | None  # that each side is at its best for; None where both have one sharding
+    objective: str | None  # that each side is optimized for; None if both have the same sharding
     before: Estimate | None
     after: Estimate | None
     gains: Gains | None

@@ -7,11 +7,11 @@ from tokenroof.codesign.points import Point, point_of
 from tokenroof.codesign.resources import rescaled, resources_of
 from tokenroof.codesign.result import Sensitivity
 from tokenroof.deploy.library import Library
-from tokenroof.deploy.pools import pinned
+from tokenroof.deploy.variants import with_chosen_settings
 from tokenroof.scenario.scenario import Scenario
 
 _STEP = 1.01
-_FIGURES = {
+_METRICS = {
     "ttft_percent": "ttft_ms",
     "tpot_percent": "tpot_ms",
     "throughput_percent": "output_tok_s",
@@ -22,7 +22,9 @@ _FIGURES = {
 def sensitivities(scenario: Scenario, point: Point, library: Library) -> dict[str, Sensitivity]:
     """The token budget and the utilization are held, since their defaults jump with capacity."""
     deployment = point.memory.deployment
-    scenario = pinned(scenario, deployment).updated({"max_num_batched_tokens": deployment.token_budget})
+    scenario = with_chosen_settings(scenario, deployment).updated(
+        {"max_num_batched_tokens": deployment.token_budget}
+    )
     return {
         resource: _sensitivity(scenario, point, resource, library)
         for resource in resources_of(deployment.device)
@@ -43,17 +45,17 @@ def _sensitivity(scenario: Scenario, point: Point, resource: str, library: Libra
             high = at(step)
         # Where the engine's default batch limit jumps, so do its buffers.
         jumps = high.memory.deployment.sampled_sequences != point.memory.deployment.sampled_sequences
-        if jumps and (less := at(1 / step)).figures:
+        if jumps and (less := at(1 / step)).metrics:
             low, high = less, point
     slopes = {
-        name: known(round(math.log(high.figures[key] / low.figures[key]) / math.log(step), 6) + 0.0)
-        for name, key in _FIGURES.items()
+        name: known(round(math.log(high.metrics[key] / low.metrics[key]) / math.log(step), 6) + 0.0)
+        for name, key in _METRICS.items()
     }
     return Sensitivity(**slopes, step_percent=round((step - 1) * 100, 6))
 
 
 def _fills_memory(scenario: Scenario, point: Point) -> bool:
-    """An endless queue that is given no concurrency takes as many requests as the caches hold."""
+    """An offline run with no concurrency takes as many requests as the KV cache holds."""
     unlimited = scenario.mode == "offline" and scenario.concurrency is None
     return unlimited and point.concurrency >= point.memory.sequences(point.held_context)
 

@@ -10,10 +10,10 @@ from tokenroof.codesign.points import Point
 from tokenroof.codesign.result import MissedTarget
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.power import peak_watts
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 from tokenroof.scenario.scenario import Scenario
 
-_FIGURE_OF_OPTION = {
+_METRIC_OF_OPTION = {
     "ttft_ms": "ttft_ms",
     "tpot_ms": "tpot_ms",
     "min_output_tok_s": "output_tok_s",
@@ -24,11 +24,11 @@ _BUDGETS = ("max_devices", "max_usd_per_hour", "max_kw")
 
 class Target(NamedTuple):
     option: str
-    figure: str
+    metric: str
     limit: float
 
-    def miss(self, value: Values) -> Values:
-        """Up to 1, the target is met."""
+    def ratio(self, value: Values) -> Values:
+        """The ratio of the value to the target. Up to 1, the target is met."""
         return self.limit / value if self.option.startswith("min_") else value / self.limit
 
 
@@ -36,17 +36,17 @@ def targets_of(scenario: Scenario) -> list[Target]:
     if scenario.tpot_ms and scenario.output_tokens == 1:
         raise InputError("one output token has no TPOT; drop --tpot-ms, or raise --output-tokens.")
     return [
-        Target(option, figure, limit)
-        for option, figure in _FIGURE_OF_OPTION.items()
+        Target(option, metric, limit)
+        for option, metric in _METRIC_OF_OPTION.items()
         if (limit := getattr(scenario, option))
     ]
 
 
 def missed_targets(scenario: Scenario, point: Point) -> list[MissedTarget]:
     return [
-        MissedTarget(target=target.figure, limit=target.limit, reached=reached)
+        MissedTarget(target=target.metric, limit=target.limit, reached=reached)
         for target in targets_of(scenario)
-        if (reached := point.known(target.figure)) is not None and target.miss(reached) > 1
+        if (reached := point.known(target.metric)) is not None and target.ratio(reached) > 1
     ]
 
 
@@ -76,13 +76,13 @@ def waiting_share(running: Values, concurrency: Values) -> Values:
 
 def missed_options(scenario: Scenario, point: Point) -> tuple[str, ...]:
     """Requests that wait leave TPOT looking good, so they count as missing the concurrency."""
-    figures, deployment = point.figures, point.memory.deployment
-    asked = scenario.concurrency or figures["running_requests"]
-    missed = ["concurrency"] * bool(waiting_share(figures["running_requests"], asked) > 0)
+    metrics, deployment = point.metrics, point.memory.deployment
+    asked = scenario.concurrency or metrics["running_requests"]
+    missed = ["concurrency"] * bool(waiting_share(metrics["running_requests"], asked) > 0)
     for target in targets_of(scenario):
-        require_known(figures[target.figure], target.option, deployment.device.name)
-        missed += [target.option] * bool(target.miss(figures[target.figure]) > 1)
-    shares = budget_shares(scenario, deployment, figures["usd_per_hour"])
+        require_known(metrics[target.metric], target.option, deployment.device.name)
+        missed += [target.option] * bool(target.ratio(metrics[target.metric]) > 1)
+    shares = budget_shares(scenario, deployment, metrics["usd_per_hour"])
     return (*missed, *(option for option, share in shares.items() if not replicas_within({option: share})))
 
 
@@ -93,4 +93,4 @@ def require_known(values: Values, option: str, hardware: str) -> None:
             if option == "max_kw"
             else ("price", "--usd-per-device-hour")
         )
-        raise InputError(f"{spelt(option)} needs the {lacking} of {hardware}; give {fix}, or drop it.")
+        raise InputError(f"{flag_name(option)} needs the {lacking} of {hardware}; give {fix}, or drop it.")

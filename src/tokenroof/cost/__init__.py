@@ -1,1 +1,1 @@
-"""The one cost model: who holds which bytes, and what a step takes."""
+"""The one cost model: which device holds which bytes, and what a step costs in time and energy."""

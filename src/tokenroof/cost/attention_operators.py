@@ -1,4 +1,4 @@
-"""The operators that read one layer's cache, on one device."""
+"""The operators that read one layer's KV cache, on one device."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from tokenroof.cost.footprint import index_bytes, kv_bytes
 from tokenroof.cost.operators import TILE_ROWS, Operator, Term, elementwise, padded
 from tokenroof.cost.parallelism import Sharding
 
-# Unfused, the scores are written and read, and then so are the probabilities.
+# Without a fused kernel, the scores are written and read, and then so are the probabilities.
 _SCORE_PASSES = 4
 
 Scan = Callable[[AttentionPattern], Operator]
@@ -36,7 +36,7 @@ class AttentionShard:
 
     @property
     def expanded(self) -> int:
-        """FLOPs of one head for one pair."""
+        """The FLOPs of one head for one query-key pair, with a latent cache expanded."""
         return 2 * (self.block.key_dim + self.block.value_dim)
 
     def operators(self) -> Iterator[Operator]:
@@ -52,7 +52,7 @@ class AttentionShard:
         if block.latent:
             queries = Term(self.heads * block.kv_elements, TOKENS)
             yield elementwise("latent absorption", "attention", queries, self.dtype, 1, "latent")
-        if block.reach.kind == "topk":
+        if block.pattern.kind == "topk":
             yield from self._search()
         if block.owns_cache:
             written = Term(self.cached + index_bytes(block, self.sharding), TOKENS)
@@ -60,7 +60,7 @@ class AttentionShard:
 
     def gradient(self) -> Operator:
         """The backward pass costs twice the forward one."""
-        pairs = (Count(f"{phase} pairs", self.block.reach) for phase in ("decode", "prefill"))
+        pairs = (Count(f"{phase} pairs", self.block.pattern) for phase in ("decode", "prefill"))
         return Operator(
             name="attention gradient",
             part="attention",
@@ -70,46 +70,46 @@ class AttentionShard:
             launches=Term(0, TOKENS),
         )
 
-    def _decode(self, reach: AttentionPattern) -> Operator:
+    def _decode(self, pattern: AttentionPattern) -> Operator:
         block, per_pair = self.block, self.heads * self.block.decode_flops
         kv_heads = block.kv_heads / self.sharding.kv_shards(block)
         queries_per_kv = self.heads / kv_heads
         empty_rows = math.ceil(queries_per_kv / TILE_ROWS) * TILE_ROWS - queries_per_kv
         scan = _decode_scan(
-            _label(reach), reach, per_pair, self.cached, kv_heads * empty_rows * self.block.decode_flops
+            _label(pattern), pattern, per_pair, self.cached, kv_heads * empty_rows * self.block.decode_flops
         )
         read = scan.bytes[0][1].per
         return replace(
             scan,
             ungrouped=None if block.latent else Term(per_pair * TILE_ROWS, read),
-            run=self.cached / max(kv_heads, 1) * block.search_block if reach.kind == "topk" else None,
+            run=self.cached / max(kv_heads, 1) * block.search_block if pattern.kind == "topk" else None,
             crossing=Term(per_pair / 2 * self.dtype.bytes, SEQUENCES),
             least_flops=Term(kv_heads * padded(queries_per_kv, self.array) * self.block.decode_flops, read)
             if self.array
             else None,
         )
 
-    def _prefill(self, reach: AttentionPattern) -> Operator:
+    def _prefill(self, pattern: AttentionPattern) -> Operator:
         # Queries that each choose their own keys cannot share an expansion of them.
-        if (latent := self.block.latent) and reach.kind != "topk":
+        if (latent := self.block.latent) and pattern.kind != "topk":
             per_pair = self.heads * self.expanded
-            return _prefill_scan(_label(reach), reach, per_pair, self.cached, latent.rank * per_pair)
-        return _prefill_scan(_label(reach), reach, self.heads * self.block.decode_flops, self.cached)
+            return _prefill_scan(_label(pattern), pattern, per_pair, self.cached, latent.rank * per_pair)
+        return _prefill_scan(_label(pattern), pattern, self.heads * self.block.decode_flops, self.cached)
 
     def _scans(self) -> Iterator[Operator]:
         block = self.block
-        if block.reach == FULL:
+        if block.pattern == FULL:
             return self._over_all(self._decode, self._prefill, block.shares_prefix)
-        scans = self._decode(block.reach), self._prefill(block.reach)
+        scans = self._decode(block.pattern), self._prefill(block.pattern)
         # Where top-k's choices lie is not known, so all are taken to be in the corpus.
         return iter(map(_in_corpus, scans) if block.prefix_tokens else scans)
 
     def _over_all(self, decode: Scan, prefill: Scan, once: bool = False) -> Iterator[Operator]:
-        """The same kernels go on over a corpus. Reading it `once` takes one more, for all the queries."""
+        """Attention over the whole context. With `once`, one kernel reads a shared prefix for all."""
         if not self.block.prefix_tokens:
             yield from (decode(FULL), prefill(FULL))
             return
-        prefix, suffix = self.block.split_reaches
+        prefix, suffix = self.block.split_patterns
         yield from (decode(suffix), prefill(suffix))
         decoding, prefilling = (
             replace(_in_corpus(scan), launches=scan.launches._replace(amount=0))
@@ -130,7 +130,7 @@ class AttentionShard:
         )
 
     def _search(self) -> Iterator[Operator]:
-        """Scores every earlier token: by an indexer's own keys, or by a share of the cached ones."""
+        """Top-k scores every earlier token, with an indexer's own keys or with a part of the cached keys."""
         block = self.block
         if block.indexer:
             flops = 2 * block.indexer.heads * block.indexer.head_dim / self.sharding.cp
@@ -141,11 +141,11 @@ class AttentionShard:
             keys = self.cached * key_dim * block.kv_heads / block.kv_elements * block.search_share
         else:
             return
-        chosen = Term(block.reach.span, TOKENS)
+        chosen = Term(block.pattern.span, TOKENS)
         yield elementwise("top-k selection", "attention", chosen, self.dtype, 1, "selection")
         yield from self._over_all(
-            lambda reach: _decode_scan(_label(reach, "top-k search"), reach, flops, keys, 0.0),
-            lambda reach: _prefill_scan(_label(reach, "top-k search"), reach, flops, keys),
+            lambda pattern: _decode_scan(_label(pattern, "top-k search"), pattern, flops, keys, 0.0),
+            lambda pattern: _prefill_scan(_label(pattern, "top-k search"), pattern, flops, keys),
         )
 
 
@@ -153,19 +153,19 @@ def _in_corpus(scan: Operator) -> Operator:
     return replace(scan, bytes=(("corpus", scan.bytes[0][1]),))
 
 
-def _label(reach: AttentionPattern, name: str = "attention") -> str:
-    return name if reach == FULL else f"{name} ({reach})"
+def _label(pattern: AttentionPattern, name: str = "attention") -> str:
+    return name if pattern == FULL else f"{name} ({pattern})"
 
 
 def _decode_scan(
-    name: str, reach: AttentionPattern, per_pair: float, per_token: float, padding: float
+    name: str, pattern: AttentionPattern, per_pair: float, per_token: float, padding: float
 ) -> Operator:
-    read = Count("KV tokens read in decode", reach)
+    read = Count("KV tokens read in decode", pattern)
     return Operator(
         name=f"decode {name}",
         part="attention",
         kernel="decode attention",
-        flops=(Term(per_pair, Count("decode pairs", reach)),),
+        flops=(Term(per_pair, Count("decode pairs", pattern)),),
         bytes=(("kv", Term(per_token, read)),),
         padding=Term(padding, read),
         launches=Term(1, ANY_DECODE),
@@ -173,14 +173,14 @@ def _decode_scan(
 
 
 def _prefill_scan(
-    name: str, reach: AttentionPattern, per_pair: float, per_token: float, expansion: float = 0.0
+    name: str, pattern: AttentionPattern, per_pair: float, per_token: float, expansion: float = 0.0
 ) -> Operator:
-    read = Count("KV tokens read in prefill", reach)
+    read = Count("KV tokens read in prefill", pattern)
     return Operator(
         name=f"prefill {name}",
         part="attention",
         kernel="prefill attention",
-        flops=(Term(per_pair, Count("prefill pairs", reach)), *[Term(expansion, read)] * (expansion > 0)),
+        flops=(Term(per_pair, Count("prefill pairs", pattern)), *[Term(expansion, read)] * (expansion > 0)),
         bytes=(("kv", Term(per_token, read)),),
         launches=Term(1, ANY_PREFILL),
     )

@@ -1,4 +1,4 @@
-"""What devices send each other in a step, and by which routes."""
+"""The collectives of a step: what devices send each other, and by which algorithm."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,7 @@ class Collective:
     message: Term  # bytes
     routes: tuple[Route, ...]  # the fastest for the message is taken
     fabric: Fabric  # the outermost that it crosses
-    producing: float = 0.0  # seconds a token of the matmul that it can be sent during
+    producing: float = 0.0  # seconds per token of the matmul that the transfer can overlap
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +122,7 @@ class Network:
         return Collective("all-reduce", self._per_token(self.model.width), routes, fabric, producing)
 
     def _last_matmul_seconds(self, block: Block) -> float:
-        """For a token, at the peak rate: the least that there is to hide a transfer behind."""
+        """Per token, at the peak rate. A transfer can overlap at least this much compute."""
         copies = block.per_token if isinstance(block, Experts) else 1
         return sum(
             2 * matrix.parameters * copies / self.sharding.tp / self.device.rate(matrix.dtype.arithmetic)
@@ -161,7 +161,7 @@ class Network:
 
 
 def _all_reduce_routes(fabric: Fabric, devices: int, share: float) -> tuple[Route, ...]:
-    """Send the whole message to everyone, which suits small ones; or reduce-scatter and then all-gather."""
+    """Two algorithms: send the whole message to every device, or reduce-scatter and then all-gather."""
     scatter = _round(fabric, devices, share * (devices - 1) / devices)
     # Where switches reduce, each device sends the message once and receives the sum.
     return _round(fabric, devices, share * (1 if fabric.in_network else devices - 1)), scatter.then(scatter)

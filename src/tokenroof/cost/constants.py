@@ -29,8 +29,10 @@ class ConstantSpec:
 @dataclass(frozen=True)
 class Fitted:
     constants: Constants
-    measured: Mapping[str, list[str]]  # the names that were seen, by kind of novelty
-    bands: Mapping[str, Mapping[str, float]]  # by "speed" or "ttft", then by structure or novelty
+    measured: Mapping[str, list[str]]  # the measured models, architectures, devices and families
+    errors: Mapping[
+        str, Mapping[str, float]
+    ]  # by "speed" or "ttft", then by "dense", "experts" or unmeasured kind
 
 
 @cache

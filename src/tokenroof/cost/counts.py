@@ -1,4 +1,4 @@
-"""The counts of a step that operators multiply by, as the busiest device sees them."""
+"""The counts, such as tokens, that an operator's FLOPs and bytes are multiples of."""
 
 from typing import NamedTuple
 
@@ -46,9 +46,9 @@ class StepCounts(dict[Count, Values]):
         self[SEQUENCES] = step.sequences
         self[PROMPTS] = step.prompts
         for phase, sums in (("decode", step.decode), ("prefill", step.prefill)):
-            for reach, attended in sums.items():
-                self[Count(f"{phase} pairs", reach)] = attended.pairs
-                self[Count(f"KV tokens read in {phase}", reach)] = attended.read
+            for pattern, attended in sums.items():
+                self[Count(f"{phase} pairs", pattern)] = attended.pairs
+                self[Count(f"KV tokens read in {phase}", pattern)] = attended.read
 
     def __missing__(self, count: Count) -> Values:
         routing = count.of
@@ -83,6 +83,6 @@ def busiest_share(items: Values, bins: Values, spread: Values = 1.0) -> Values:
 
 
 def expected_maximum(draws: Values) -> Values:
-    """Of this many standard normal draws: Blom's formula, with Tukey's approximation to the quantile."""
+    """The mean maximum of this many standard normal draws, by Blom's formula and Tukey's quantile."""
     tail = 0.625 / (np.maximum(draws, 1.0) + 0.25)
     return 4.91 * ((1 - tail) ** 0.14 - tail**0.14)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenroof.architectures.model import Model
 from tokenroof.base.arrays import Values
-from tokenroof.cost.footprint import reaches
+from tokenroof.cost.footprint import patterns_of
 from tokenroof.cost.step import Attended, Batch, Step, plain_step
 
 _NEXT_TO_NONE = 1e-6
@@ -30,7 +30,7 @@ class Decoding:
         return 1.0
 
     def rounds(self, output_tokens: Values) -> Values:
-        """Of a request, after the step that takes its prompt and emits its first token."""
+        """A request's rounds after the step that prefills its prompt and emits its first token."""
         return (output_tokens - 1) / self.tokens_per_round
 
     def rounds_per_token(self, output_tokens: Values) -> Values:
@@ -50,7 +50,7 @@ class Decoding:
         return ()
 
     def round(self, model: Model, batch: Batch) -> list[Pass]:
-        return [Pass(model, plain_step(batch, reaches(model)))]
+        return [Pass(model, plain_step(batch, patterns_of(model)))]
 
     def __str__(self) -> str:
         return "plain"
@@ -83,21 +83,21 @@ class Speculation(Decoding):
         return (self.draft,) if self.draft else ()
 
     def round(self, model: Model, batch: Batch) -> list[Pass]:
-        step, drafted = plain_step(batch, reaches(model)), batch.decoding * self.draft_tokens
+        step, drafted = plain_step(batch, patterns_of(model)), batch.decoding * self.draft_tokens
         checking = replace(
             step,
             decode_tokens=step.decode_tokens + drafted,
             logits=step.logits + drafted,
             # A sequence's queries share one read of its cache, unless each chooses its own keys.
             decode={
-                reach: Attended(pairs * self.width, read * (self.width if reach.kind == "topk" else 1))
-                for reach, (pairs, read) in step.decode.items()
+                pattern: Attended(pairs * self.width, read * (self.width if pattern.kind == "topk" else 1))
+                for pattern, (pairs, read) in step.decode.items()
             },
         )
         if self.draft is None:
             return [Pass(model, checking)]
         first, later = (
-            plain_step(each, reaches(self.draft)) for each in (batch, replace(batch, prompts=0.0))
+            plain_step(each, patterns_of(self.draft)) for each in (batch, replace(batch, prompts=0.0))
         )
         repeats = (self.draft_tokens - 1) * np.minimum(batch.decoding, 1.0)
         drafting = [Pass(self.draft, first, hosted=False), Pass(self.draft, later, repeats, hosted=False)]
@@ -131,7 +131,7 @@ class Diffusion(Decoding):
     def round(self, model: Model, batch: Batch) -> list[Pass]:
         whole = batch.input_tokens + batch.output_tokens
         block = np.minimum(self.block_tokens, batch.output_tokens)
-        seen = {reach: reach.seen(whole) for reach in reaches(model)}
+        seen = {pattern: pattern.seen(whole) for pattern in patterns_of(model)}
 
         def over(tokens: Values, sequences: Values) -> Step:
             return Step(
@@ -141,8 +141,8 @@ class Diffusion(Decoding):
                 sequences=sequences,
                 decode=dict.fromkeys(seen, Attended(0.0, 0.0)),
                 prefill={
-                    reach: Attended(sequences * tokens * keys, sequences * keys * (1 - tokens / whole))
-                    for reach, keys in seen.items()
+                    pattern: Attended(sequences * tokens * keys, sequences * keys * (1 - tokens / whole))
+                    for pattern, keys in seen.items()
                 },
             )
 

@@ -28,5 +28,5 @@ class Deployment:
 
     @property
     def sampled_sequences(self) -> int:
-        """The batch that the engine sizes its buffers for, and that an endless queue fills."""
+        """The batch size that the engine sizes its buffers for. An offline run fills it."""
         return min(self.max_sequences or self.engine.default_limits(self.device).sequences, self.token_budget)

@@ -11,7 +11,7 @@ from tokenroof.cost.constants import Constants
 from tokenroof.cost.engines import Engine
 from tokenroof.devices.device import Device
 
-# Small kernels that a perfect compiler would fuse away.
+# "Glue" kernels are the small ones between matmuls, which a perfect compiler would fuse away.
 Glue = Literal["elementwise", "routing", "latent", "selection", "recurrent"]
 Kernel = Literal[
     "matmul", "experts", "decode attention", "prefill attention", "state", "unshared", "cache write", Glue
@@ -38,7 +38,7 @@ class KernelSpeed(NamedTuple):
 
 
 class PowerShares(NamedTuple):
-    """Of TDP."""
+    """Each is a share of the TDP."""
 
     idle: Values
     busy: Values

@@ -1,4 +1,4 @@
-"""How long a tier that wears out would last under live KV."""
+"""How long a memory tier that wears out, such as flash, would last if it held the KV cache."""
 
 from tokenroof.base.errors import InputError
 from tokenroof.base.units import format_seconds, format_si
@@ -9,7 +9,7 @@ from tokenroof.cost.parallelism import Sharding
 
 
 def check_endurance(deployment: Deployment, lifetime_years: float) -> None:
-    """Refuses a tier that is asked to hold what it cannot be written with for the device's life.
+    """Refuses a tier that the KV cache would wear out within the device's lifetime.
 
     A busy device takes tokens as fast as it can multiply them, and writes the KV of each. Sharding divides
     both alike.

@@ -14,7 +14,7 @@ GIB = 2**30
 
 @dataclass(frozen=True, slots=True)
 class Reserves:
-    """Memory that an engine takes for itself, in bytes a device. The defaults are vLLM 0.19's on H100."""
+    """Memory that an engine takes for itself, in bytes per device. The defaults are vLLM 0.19's on H100."""
 
     driver: float = 0.46 * GIB  # what the device reports, less what a process can have
     runtime: float = 0.25 * GIB
@@ -187,7 +187,7 @@ def _version_number(version: str) -> tuple[int, int, int] | None:
 
 
 def _release_year(engine: Engine, number: tuple[int, int, int]) -> float:
-    """Between the listed releases, interpolated."""
+    """The release date in years. It is interpolated between the listed releases."""
 
     def rank(number: tuple[int, int, int] | None) -> float:
         assert number

@@ -20,21 +20,21 @@ class Footprint:
     experts: float
     kv_per_token: Mapping[AttentionPattern, float]
     state: float  # recurrent state and fast weights, for each sequence
-    corpus: float = 0.0  # precomputed KV, for each sequence
-    shared_corpus: float = 0.0  # and for all of them
+    corpus: float = 0.0  # the precomputed KV cache of a long prefix (a corpus), for each sequence
+    shared_corpus: float = 0.0  # the same, where all sequences share one copy
 
     @property
     def growing_per_token(self) -> float:
-        return sum(size for reach, size in self.kv_per_token.items() if reach.grows)
+        return sum(size for pattern, size in self.kv_per_token.items() if pattern.grows)
 
     def per_sequence(self, context: Values) -> Values:
-        caches = (size * reach.stored(context) for reach, size in self.kv_per_token.items())
+        caches = (size * pattern.stored(context) for pattern, size in self.kv_per_token.items())
         return sum(caches, start=self.state)
 
     def __add__(self, other: "Footprint") -> "Footprint":
         kv_per_token = dict(self.kv_per_token)
-        for reach, size in other.kv_per_token.items():
-            kv_per_token[reach] = kv_per_token.get(reach, 0.0) + size
+        for pattern, size in other.kv_per_token.items():
+            kv_per_token[pattern] = kv_per_token.get(pattern, 0.0) + size
         return Footprint(
             self.weights + other.weights,
             self.experts + other.experts,
@@ -46,14 +46,14 @@ class Footprint:
 
 
 @lru_cache(maxsize=256)
-def reaches(model: Model) -> tuple[AttentionPattern, ...]:
+def patterns_of(model: Model) -> tuple[AttentionPattern, ...]:
     blocks = [block for block in model.layer_blocks() if isinstance(block, Attention)]
-    split = (reach for block in blocks if block.prefix_tokens for reach in block.split_reaches)
-    return tuple(dict.fromkeys([FULL, *(block.reach for block in blocks), *split]))
+    split = (pattern for block in blocks if block.prefix_tokens for pattern in block.split_patterns)
+    return tuple(dict.fromkeys([FULL, *(block.pattern for block in blocks), *split]))
 
 
 def weight_bytes(block: Block, model: Model, sharding: Sharding) -> float:
-    """A device's share of the block; of `Experts`, its share of one expert."""
+    """A device's share of the block's weights. For `Experts`, it is the share of one expert."""
     ways = sharding.ways(block, model)
     matrices = sum(matrix.bytes / sharding.shards(matrix, ways) for matrix in block.matrices)
     return matrices + block.vectors * model.dtype.bytes
@@ -80,7 +80,7 @@ def stage_footprints(model: Model, sharding: Sharding, kv_dtype: Dtype) -> tuple
     for stage, layers in enumerate(sharding.stages(model)):
         footprint = Footprint(_end_bytes(model, sharding, stage), 0.0, {}, 0.0)
         for block, count in (
-            (block, count) for layer, count in model.tally(layers) for block in layer.blocks
+            (block, count) for layer, count in model.layer_counts(layers) for block in layer.blocks
         ):
             footprint += _blocks_footprint(block, count, model, sharding, kv_dtype)
         footprints.append(footprint)
@@ -97,7 +97,7 @@ def _blocks_footprint(
         per_token = kv_bytes(block, sharding, kv_dtype) + index_bytes(block, sharding)
         prefix, live = (
             count * per_token * block.prefix_tokens,
-            block.split_reaches[1] if block.prefix_tokens else block.reach,
+            block.split_patterns[1] if block.prefix_tokens else block.pattern,
         )
         corpus = (0.0, prefix) if block.shares_prefix else (prefix, 0.0)
         return Footprint(weights, 0.0, {live: count * per_token}, 0.0, *corpus)
@@ -110,7 +110,7 @@ def _blocks_footprint(
 def _end_bytes(model: Model, sharding: Sharding, stage: int) -> float:
     """The embedding and any encoder tower sit on the first stage, and the head on the last."""
     total = 0.0
-    if model.borrows_ends:
+    if model.shares_embeddings:
         return total
     if stage == 0:
         tower = model.tower_parameters * model.dtype.bytes / sharding.rank_devices

@@ -14,7 +14,7 @@ def can_transfer(deployment: Deployment) -> bool:
 
 
 def transfer_bandwidth(deployment: Deployment) -> float:
-    """Of one device. Pools are taken to share a scale-up domain only if nothing else can join them."""
+    """The bandwidth of one device. Pools share a scale-up domain only if nothing else can join them."""
     device = deployment.device
     if (fabric := device.scale_out or device.scale_up) is None:
         raise InputError(f"{device.name} has no fabric to send a cache over; give it a fabric.scale_out.")

@@ -12,11 +12,11 @@ from tokenroof.architectures.model import Model
 from tokenroof.base.arrays import Values
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.footprint import Footprint, stage_footprints
-from tokenroof.cost.placement import Placement, homes, place, room_for
-from tokenroof.cost.read_costs import readings
+from tokenroof.cost.placement import Placement, place, room_for, tiers_for
+from tokenroof.cost.read_costs import read_costs_of
 from tokenroof.devices.device import TensorClass, Tier
 
-# Reserves are measured on 80 GB GPUs. A stack for a small on-chip memory cannot be as lavish, so they are
+# Reserves are measured on 80 GB GPUs. Software for a small on-chip memory must use less, so they are
 # assumed never to pass this share of the tier.
 _MOST_RESERVED = 0.25
 _NOTICEABLE = 1.05
@@ -45,7 +45,7 @@ class MemoryBudget:
         return all(stage.kv >= 0 for stage in self.stages)
 
     def sequences_per_rank(self, context: Values) -> Values:
-        """Sequences of this context that one rank's caches hold; not a whole number."""
+        """How many sequences of this context fit in one rank's KV cache. It need not be a whole number."""
         deployment = self.deployment
         if deployment.kv_tokens is None:
             block = deployment.engine.kv_block_tokens
@@ -55,7 +55,7 @@ class MemoryBudget:
         return self.holds_weights * deployment.kv_tokens / deployment.sharding.ranks / context
 
     def sequences(self, context: Values) -> Values:
-        """Whole sequences of this context that the replica holds at once."""
+        """How many whole sequences of this context the replica holds at once."""
         return np.floor(self.sequences_per_rank(context)) * self.deployment.sharding.ranks
 
     def tokens(self, context: float) -> int:
@@ -63,7 +63,7 @@ class MemoryBudget:
         return round(float(self.sequences_per_rank(context)) * self.deployment.sharding.ranks * context)
 
     def overstates_capacity(self, context: Values) -> Values:
-        """Whether the stated KV capacity is more than the memory holds, even with none kept back."""
+        """Whether the stated KV capacity is more than the memory holds, even at 100% utilization."""
         deployment = self.deployment
         if deployment.kv_tokens is None:
             return np.zeros(np.shape(context), dtype=bool)
@@ -71,7 +71,7 @@ class MemoryBudget:
         return self.sequences_per_rank(context) > _KV_SLACK * whole.sequences_per_rank(context)
 
     def kv_capacity(self, context: float) -> float:
-        """The bytes of live KV on a device of the tightest stage, for sequences of this context."""
+        """The bytes of KV cache on a device of the fullest stage, for sequences of this context."""
         deployment, stage = self.deployment, self.tightest(context)
         size = stage.footprint.per_sequence(context)
         if deployment.kv_tokens and stage.kv > 0:
@@ -88,16 +88,16 @@ class MemoryBudget:
 
         With `below_main`, the rate of the main memory is never counted as slower.
         """
-        many, few = (readings(self.placement(each, context)) for each in (sequences, than))
+        many, few = (read_costs_of(self.placement(each, context)) for each in (sequences, than))
         least = below_main / self.deployment.device.main_memory.delivered_bandwidth
         slower = (
-            many[holding].seconds_per_byte > _NOTICEABLE * max(reading.seconds_per_byte, least)
-            for holding, reading in few.items()
+            many[tensor_class].seconds_per_byte > _NOTICEABLE * max(read.seconds_per_byte, least)
+            for tensor_class, read in few.items()
         )
         return reduce(np.logical_or, slower, np.zeros(np.shape(sequences), dtype=bool))
 
     def placement(self, sequences: Values, context: Values) -> Placement:
-        """The workload's KV first, then weights and any corpus, then experts, of which a step reads some.
+        """The KV cache is placed first, then weights and any corpus. Experts go last, as a step reads few.
 
         Every stage is taken to be laid out like the fullest.
         """
@@ -118,7 +118,7 @@ class MemoryBudget:
 
 def memory_budget(deployment: Deployment) -> MemoryBudget:
     device, sharding, reserves = deployment.device, deployment.sharding, deployment.engine.reserves
-    working = homes(device, "activations")[0]
+    working = tiers_for(device, "activations")[0]
     room = {tier: tier.capacity for tier in device.tiers}
     driver = min(reserves.driver, working.capacity * 0.03)
     room[working] = (working.capacity - driver) * deployment.memory_utilization

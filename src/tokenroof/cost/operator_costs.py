@@ -1,4 +1,4 @@
-"""One operator's time: the roofline with achieved efficiencies, on the processor or beside its bytes."""
+"""One operator's time: the roofline with achieved efficiencies, on the processor or near memory."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.efficiency import Efficiency
 from tokenroof.cost.operators import Operator
 from tokenroof.cost.power import clock_share, read_power
-from tokenroof.cost.program import Kernel
+from tokenroof.cost.program import Task
 from tokenroof.cost.read_costs import ReadCost, read_cost_of
 from tokenroof.devices.device import TensorClass, Tier
 
@@ -26,15 +26,15 @@ Reads = Mapping[TensorClass, ReadCost]
 
 
 class TaskCost(NamedTuple):
-    """Seconds of one device, over all of a task's runs in the step."""
+    """One device's seconds, summed over all of a task's runs in the step."""
 
-    task: Kernel
+    task: Task
     runs: list[int]  # by stage
     seconds: Values
     fixed: Values  # launches, or a collective's latency
     compute: Values = 0.0
     memory: Values = 0.0
-    # The seconds for which the rated processor and main memory would draw as much.
+    # For power: the seconds at full load in which the processor and main memory would use as much energy.
     compute_load: Values = 0.0
     memory_load: Values = 0.0
     added_joules: Values = 0.0  # in tiers that technologies add
@@ -60,18 +60,18 @@ def _roofline(
     counts: StepCounts,
     own_rate: float | None = None,
 ) -> TaskCost:
-    """`own_rate` is that of logic which takes the processor's place."""
+    """`own_rate` is the FLOP/s of near-memory compute, if that runs the operator."""
     efficiency, device, times = deployment.efficiency, deployment.device, sum(runs)
     speed = efficiency.kernels[operator.kernel]
     passes = times * speed.passes / speed.memory_share
     moving = [
-        passes * term.amount * reads[holding].seconds_per_byte * counts[term.per]
-        for holding, term in operator.bytes
+        passes * term.amount * reads[tensor_class].seconds_per_byte * counts[term.per]
+        for tensor_class, term in operator.bytes
     ]
     memory = total(moving)
-    holding, first = operator.bytes[0]
+    tensor_class, first = operator.bytes[0]
     arithmetic = operator.arithmetic if operator.arithmetic in device.compute else "bf16"
-    launch = speed.launch_s + reads[holding].latency * np.minimum(speed.passes, 1.0)
+    launch = speed.launch_s + reads[tensor_class].latency * np.minimum(speed.passes, 1.0)
     if operator.scales == "groups" and arithmetic != "bf16":
         launch = launch + efficiency.quantising_s
     fixed = times * operator.launches.amount * launch * counts[operator.launches.per]
@@ -91,16 +91,16 @@ def _roofline(
     if least := operator.least_flops:
         compute = np.maximum(compute, per_flop * least.amount * counts[least.per])
     seconds = np.maximum(compute, memory) + speed.exposed * np.minimum(multiplying, memory) + fixed
-    if holding == "experts":
+    if tensor_class == "experts":
         # Skew depends on the prompts, so it is never trusted to beat the roofline of even routing.
         evenly = counts[first.per._replace(name=EVENLY_TOUCHED)]
-        at_peak = times * first.amount * reads[holding].seconds_per_byte * evenly
+        at_peak = times * first.amount * reads[tensor_class].seconds_per_byte * evenly
         seconds = np.maximum(seconds, at_peak + total(moving[1:]))
     return TaskCost(operator, runs, seconds, fixed, compute, memory, multiplying, memory)
 
 
 def _format_share(operator: Operator, arithmetic: Arithmetic, efficiency: Efficiency) -> Values:
-    """What the weights' format leaves of a 16-bit kernel's share of peak."""
+    """The share of peak that this weight format achieves, relative to a 16-bit kernel."""
     if operator.scales and arithmetic == "bf16":
         return efficiency.unpacking_share
     # fp4 tensor cores apply group scales themselves, while fp8's need a pass in software.
@@ -113,12 +113,16 @@ def _format_share(operator: Operator, arithmetic: Arithmetic, efficiency: Effici
 def _from_tier(
     operator: Operator, tier: Tier, runs: list[int], deployment: Deployment, reads: Reads, counts: StepCounts
 ) -> TaskCost:
-    """As if all of the bytes of the operator's first term were in this tier."""
-    (holding, first), *others = operator.bytes
+    """The cost if all the bytes of the operator's first term were in this tier."""
+    (tensor_class, first), *others = operator.bytes
     if tier.page and operator.run:
         waste = math.ceil(operator.run / tier.page) * tier.page / operator.run
-        operator = replace(operator, bytes=((holding, first._replace(amount=first.amount * waste)), *others))
-    fetched = _roofline(operator, runs, deployment, {**reads, holding: read_cost_of(tier, holding)}, counts)
+        operator = replace(
+            operator, bytes=((tensor_class, first._replace(amount=first.amount * waste)), *others)
+        )
+    fetched = _roofline(
+        operator, runs, deployment, {**reads, tensor_class: read_cost_of(tier, tensor_class)}, counts
+    )
 
     speed, main = deployment.efficiency.kernels[operator.kernel], reads["activations"].shares[0][0]
     per_byte = sum(runs) * speed.passes / speed.memory_share * reads["activations"].seconds_per_byte
@@ -129,8 +133,8 @@ def _from_tier(
 
     in_place, overhead = _in_place(operator, tier, runs, deployment, counts)
     if operator.kernel == "decode attention":
-        # Its place is chosen once, for the usual context, which keeps a step linear in the attention sums.
-        chosen = _attends_faster_in_place(operator, tier, deployment, reads[holding].context)
+        # Where it runs is chosen once, for the usual context. That keeps a step linear in the attention sums.
+        chosen = _attends_faster_in_place(operator, tier, deployment, reads[tensor_class].context)
         waiting = fetched._replace(seconds=fetched.seconds - fetched.fixed + overhead, fixed=in_place.fixed)
         return _where(chosen, _where(in_place.seconds < waiting.seconds, in_place, waiting), fetched)
     return _where(in_place.seconds < fetched.seconds, in_place, fetched)
@@ -142,7 +146,7 @@ def _where(holds: Values, this: TaskCost, other: TaskCost) -> TaskCost:
 
 
 def _drawing(cost: TaskCost, deployment: Deployment, *reads: tuple[Tier, bool, Values]) -> TaskCost:
-    """Each read is a tier, whether its own logic reads it, and the seconds that that takes."""
+    """Adds the energy. Each read has a tier, whether near-memory compute does it, and its seconds."""
     powers = [(read_power(deployment, tier, in_place), seconds) for tier, in_place, seconds in reads]
     achieved = deployment.efficiency.kernels["matmul"].memory_share
     return cost._replace(
@@ -159,7 +163,7 @@ def _shard_side(tier: Tier) -> float:
 def _attends_faster_in_place(
     operator: Operator, tier: Tier, deployment: Deployment, context: Values
 ) -> Values:
-    """For one sequence, at the peak rates."""
+    """Whether near-memory compute is faster for one sequence, at the peak rates."""
     assert tier.compute and operator.crossing
     flops, (_, (size, read)) = operator.flops[0].amount, operator.bytes[0]
     assert isinstance(read.of, AttentionPattern)
@@ -172,7 +176,7 @@ def _attends_faster_in_place(
 def _in_place(
     operator: Operator, tier: Tier, runs: list[int], deployment: Deployment, counts: StepCounts
 ) -> tuple[TaskCost, Values]:
-    """On the tier's own logic, and the seconds of that which do not depend on the bytes read there."""
+    """The cost on near-memory compute, and the part of it that does not depend on the bytes read."""
     assert tier.compute and operator.crossing
     near = replace(
         operator, bytes=operator.bytes[:1], padding=None, ungrouped=None, fill=1.0, least_flops=None

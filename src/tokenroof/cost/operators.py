@@ -29,7 +29,7 @@ _ONE_LAUNCH = Term(1, ONCE)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Operator:
     name: str
-    part: Part  # under DP attention, "attention" is a rank's own work and "ffn" that of all ranks' tokens
+    part: Part  # with DP attention, a rank does "attention" alone and shares "ffn" with all ranks
     kernel: Kernel
     arithmetic: Arithmetic = "bf16"
     flops: tuple[Term, ...] = ()
@@ -38,8 +38,10 @@ class Operator:
     ungrouped: Term | None = None  # FLOPs if each query takes a tile of its own
     scales: Literal["channels", "groups"] | None = None  # of quantised weights
     launches: Term = _ONE_LAUNCH
-    run: float | None = None  # bytes of its first term that lie together, where they are scattered
-    crossing: Term | None = None  # bytes of its inputs and outputs, if it can run beside its first term's
+    run: float | None = (
+        None  # the bytes that are contiguous, where its first term is read in scattered pieces
+    )
+    crossing: Term | None = None  # its input and output bytes, if it can run on near-memory compute
     fill: float = 1.0  # the share of a systolic array that its shape fills
     least_flops: Term | None = None  # what such an array spends on loading weights, however few the rows
 
@@ -54,5 +56,5 @@ def elementwise(
 
 
 def padded(side: float, array: int | None) -> float:
-    """A matrix's side, as a systolic array takes it."""
+    """A matrix's side, rounded up to a whole number of systolic arrays."""
     return math.ceil(side / array) * array if array else side

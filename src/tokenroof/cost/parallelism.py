@@ -1,4 +1,4 @@
-"""How a replica's devices divide a model."""
+"""How a replica's devices divide a model: tensor, pipeline, expert, data and context parallelism."""
 
 import math
 from dataclasses import dataclass, replace
@@ -26,12 +26,12 @@ class Sharding:
 
     @property
     def ranks(self) -> int:
-        """Groups of devices that each serve their own sequences."""
+        """The number of data-parallel ranks, each of which serves its own sequences."""
         return self.tp if self.dp_attention else 1
 
     @property
     def rank_devices(self) -> int:
-        """Devices that divide one sequence's work among them."""
+        """The number of devices that share one sequence's work."""
         return self.tp // self.ranks
 
     def pools_tokens(self, block: Block, model: Model) -> bool:
@@ -39,7 +39,7 @@ class Sharding:
         return isinstance(block, Experts) or (isinstance(block, FeedForward) and not model.experts)
 
     def ways(self, block: Block, model: Model) -> int:
-        """Devices that each of the block's matrices is cut across."""
+        """The number of devices that each of the block's matrices is split across."""
         if isinstance(block, Experts):
             return self.tp // self.ep
         return self.tp if self.pools_tokens(block, model) else self.rank_devices
@@ -51,14 +51,14 @@ class Sharding:
         return ways if matrix.max_shards is None else min(ways, matrix.max_shards * self.cp)
 
     def kv_shards(self, attention: Attention) -> int:
-        """Pieces that a sequence's cache is cut into. Devices beyond them hold copies."""
+        """The number of shards of a sequence's KV cache. Any further devices hold copies."""
         return min(self.rank_devices // self.cp, attention.kv_heads) * self.cp
 
     def local_experts(self, experts: Experts) -> int:
         return math.ceil(experts.count / self.ep)
 
     def stages(self, model: Model) -> list[range]:
-        """Layers' numbers by stage. As in vLLM, spare layers avoid the last stage, which has the head."""
+        """The layers of each stage. As in vLLM, spare layers avoid the last stage, which has the LM head."""
         each, spare = divmod(len(model.layers), self.pp)
         stages, start = [], 0
         for stage in range(self.pp):

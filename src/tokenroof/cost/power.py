@@ -1,4 +1,4 @@
-"""Board power from activity. A TDP and a cap are the processor's; technologies draw on top of them."""
+"""A device's power, from its activity. A TDP or a cap covers the processor; added tiers draw more."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from tokenroof.devices.device import HBM_JOULES_PER_BYTE, Device, Tier
 
 
 class ReadPower(NamedTuple):
-    """Of reading a tier at its full rate."""
+    """The power of reading a tier at its full rate."""
 
     load: Values  # as a multiple of that of the rated main memory
     added_watts: float  # outside the TDP
@@ -29,7 +29,7 @@ def power_limit(device: Device, cap: float | None) -> float | None:
 
 
 def peak_watts(deployment: Deployment) -> float:
-    """What must be provisioned for a device. NaN where its TDP is unknown."""
+    """The power that must be provisioned for a device. It is NaN if the TDP is unknown."""
     device = deployment.device
     if not (device.tdp and device.rated.tdp):
         return math.nan
@@ -79,7 +79,7 @@ def draw(
     compute: Values,
     added_joules: Values = 0.0,
 ) -> tuple[Values, Values]:
-    """The seconds that a device takes over this work within its power limit, and the joules that it draws."""
+    """The seconds that this work takes within the power limit, and the joules that it uses."""
     shares, tdp = deployment.efficiency.power, deployment.device.rated.tdp or np.nan
     clock, idle = clock_share(deployment), processor_idle_watts(deployment)
     core, reading = tdp * (shares.busy * busy + shares.compute * compute), tdp * shares.memory * memory

@@ -12,20 +12,20 @@ from tokenroof.cost.parallelism import Sharding
 from tokenroof.cost.shards import Shard
 from tokenroof.devices.device import Device
 
-Kernel = Operator | Collective
+Task = Operator | Collective
 
 
 @lru_cache(maxsize=1024)
-def program(model: Model, device: Device, sharding: Sharding, kv_dtype: Dtype) -> Mapping[Kernel, list[int]]:
-    """Each distinct task once, with its runs by stage, so that a step prices it once."""
+def program(model: Model, device: Device, sharding: Sharding, kv_dtype: Dtype) -> Mapping[Task, list[int]]:
+    """Each distinct task with the number of its runs in each stage, so that a step prices it once."""
     shard, network = Shard(model, sharding, kv_dtype, device.systolic_array), Network(model, device, sharding)
-    runs: dict[Kernel, list[int]] = defaultdict(lambda: [0] * sharding.pp)
+    runs: dict[Task, list[int]] = defaultdict(lambda: [0] * sharding.pp)
     for stage, layers in enumerate(sharding.stages(model)):
-        tasks: list[tuple[Kernel, int]] = []
+        tasks: list[tuple[Task, int]] = []
         if stage == 0:
             tasks += [(task, 1) for task in (*shard.encoder(), *shard.operators(model.embedding))]
             tasks += [(task, 1) for task in network.after_embedding()]
-        for layer, count in model.tally(layers):
+        for layer, count in model.layer_counts(layers):
             tasks += [(task, count) for block in layer.blocks for task in shard.operators(block)]
             tasks += [(task, count) for task in network.within(layer)]
         if stage == sharding.pp - 1:

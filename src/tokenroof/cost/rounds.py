@@ -1,4 +1,4 @@
-"""The cost of one round of a batch: what every analysis asks of the cost model."""
+"""The cost of one decoding round: one step, or with speculation the drafts and their verification."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -19,32 +19,34 @@ from tokenroof.devices.device import TensorClass
 
 
 class TimeBreakdown(NamedTuple):
-    """Seconds by what limited them."""
+    """Seconds, split by the resource that limited them."""
 
     memory: Values
     compute: Values
     communication: Values
     overhead: Values  # launches, the host, and waiting for a slower stage
-    power: Values  # held back by a cap
+    power: Values  # the slowdown from a power cap
 
 
 class RoundCost(NamedTuple):
     seconds: Values
     joules: Values  # of the mean device
-    limits: TimeBreakdown
+    breakdown: TimeBreakdown
 
     def times(self, count: Values) -> "RoundCost":
         if np.ndim(count) == 0 and count == 1:
             return self
         return RoundCost(
-            self.seconds * count, self.joules * count, TimeBreakdown(*(each * count for each in self.limits))
+            self.seconds * count,
+            self.joules * count,
+            TimeBreakdown(*(each * count for each in self.breakdown)),
         )
 
     def plus(self, other: "RoundCost") -> "RoundCost":
-        limits = TimeBreakdown(
-            *(mine + theirs for mine, theirs in zip(self.limits, other.limits, strict=True))
+        breakdown = TimeBreakdown(
+            *(mine + theirs for mine, theirs in zip(self.breakdown, other.breakdown, strict=True))
         )
-        return RoundCost(self.seconds + other.seconds, self.joules + other.joules, limits)
+        return RoundCost(self.seconds + other.seconds, self.joules + other.joules, breakdown)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ class Load:
     reads: Mapping[TensorClass, ReadCost]  # from where this workload's bytes are placed
     busiest: Batch  # of the rank that the others wait for
     pooling: Values = 1.0  # all ranks' tokens, as a multiple of that rank's
-    microbatches: Values = 1.0  # such batches in the pipeline at once
+    microbatches: Values = 1.0  # the number of such batches in the pipeline at once
 
 
 def price_passes(deployment: Deployment, load: Load) -> Iterator[tuple[Pass, StepCost]]:
@@ -65,16 +67,18 @@ def price_passes(deployment: Deployment, load: Load) -> Iterator[tuple[Pass, Ste
 
 
 def price_round(deployment: Deployment, load: Load) -> RoundCost:
-    passes = ((_spent(deployment, cost, load), each.repeats) for each, cost in price_passes(deployment, load))
-    return reduce(RoundCost.plus, (spent.times(repeats) for spent, repeats in passes))
+    passes = (
+        (_pass_cost(deployment, cost, load), each.repeats) for each, cost in price_passes(deployment, load)
+    )
+    return reduce(RoundCost.plus, (cost.times(repeats) for cost, repeats in passes))
 
 
-def _spent(deployment: Deployment, cost: StepCost, load: Load) -> RoundCost:
+def _pass_cost(deployment: Deployment, cost: StepCost, load: Load) -> RoundCost:
     stages = [total(stage) for stage in cost.stages]
     on_devices = total(stages)
     seconds = cost.latency(on_devices)
     if len(stages) > 1:
-        # A microbatch comes round again when it has passed every stage and the slowest has served them all.
+        # A microbatch's next step starts when it has passed every stage and the slowest has served them all.
         seconds = np.maximum(seconds, load.microbatches * reduce(np.maximum, stages))
 
     operators = [each for each in cost.tasks if isinstance(each.task, Operator)]
@@ -102,7 +106,7 @@ def _spent(deployment: Deployment, cost: StepCost, load: Load) -> RoundCost:
         compute=duty * multiplying,
         added_joules=duty * total(each.added_joules for each in operators),
     )
-    limits = TimeBreakdown(
+    breakdown = TimeBreakdown(
         working - compute, compute, communication, seconds - working - communication, capped - seconds
     )
-    return RoundCost(capped, joules, limits)
+    return RoundCost(capped, joules, breakdown)

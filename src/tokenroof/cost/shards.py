@@ -1,4 +1,4 @@
-"""The operators that each block asks of one device."""
+"""The operators that one device runs for each block of a model."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ _GRADIENT_LAUNCHES, _ENCODER_LAUNCHES = 20, 250
 
 @dataclass(frozen=True, slots=True)
 class Shard:
-    """One device's view of a model."""
+    """The part of a model that one device runs."""
 
     model: Model
     sharding: Sharding
@@ -73,7 +73,7 @@ class Shard:
         yield self._glue(block, part)
 
     def encoder(self) -> Iterator[Operator]:
-        """One prompt's images pass the vision tower together."""
+        """One prompt's images go through the vision encoder together."""
         model, devices = self.model, self.sharding.rank_devices
         if (prompt := model.image_prompt) and (encoder := model.encoder):
             patches = prompt.tokens * encoder.patches_per_token
@@ -127,7 +127,7 @@ class Shard:
         return (POOLED_TOKENS if pooled else TOKENS), ONCE
 
     def _sides(self, block: Block, matrix: Matrix) -> tuple[float, float]:
-        """Inputs and outputs of a device's shard."""
+        """The input and output sizes of a device's shard of the matrix."""
         shards = self.sharding.shards(matrix, self.sharding.ways(block, self.model))
         if matrix.split == "inputs":
             return matrix.inputs / shards, matrix.outputs

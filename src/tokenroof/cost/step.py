@@ -15,15 +15,15 @@ class Attended(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """Decode and prefill keep their own sums, because they run different attention kernels."""
+    """Decode and prefill have separate sums, because they run different attention kernels."""
 
     decode_tokens: Values
     prefill_tokens: Values
-    logits: Values  # rows that pass the head
+    logits: Values  # rows that go through the LM head
     sequences: Values  # whose recurrent state is read and written
     decode: Mapping[AttentionPattern, Attended]
     prefill: Mapping[AttentionPattern, Attended]
-    prompts: Values = 0.0  # whose images pass the encoder
+    prompts: Values = 0.0  # whose images go through the vision encoder
 
     @property
     def tokens(self) -> Values:
@@ -39,11 +39,11 @@ class Batch:
     output_tokens: Values
     cached_tokens: Values = 0.0
     decoding: Values = 0.0  # sequences, spread evenly over the tokens of their output
-    prompts: Values = 0.0  # prompts' worth of tokens that are prefilled
-    chunks: Values = 1.0  # steps that one prompt is cut across
+    prompts: Values = 0.0  # the prefilled tokens, counted in whole prompts
+    chunks: Values = 1.0  # the number of steps that one prompt is split across
 
 
-def plain_step(batch: Batch, reaches: Iterable[AttentionPattern]) -> Step:
+def plain_step(batch: Batch, patterns: Iterable[AttentionPattern]) -> Step:
     """The step in which each decoding sequence advances by one token."""
     fresh = batch.input_tokens - batch.cached_tokens
     # The prompt's own step emits the first token, which leaves one decode step fewer than there are tokens.
@@ -52,13 +52,13 @@ def plain_step(batch: Batch, reaches: Iterable[AttentionPattern]) -> Step:
     before_mean_chunk = batch.cached_tokens + fresh * (0.5 - 0.5 / batch.chunks)
     chunks = batch.prompts * batch.chunks
     decode, prefill = {}, {}
-    for reach in reaches:
-        prompt_pairs = reach.pairs(batch.input_tokens)
-        visible = batch.decoding * (reach.pairs(batch.input_tokens + steps) - prompt_pairs) / steps
-        decode[reach] = Attended(pairs=visible, read=visible)
-        prefill[reach] = Attended(
-            pairs=batch.prompts * (prompt_pairs - reach.pairs(batch.cached_tokens)),
-            read=chunks * reach.stored(before_mean_chunk),
+    for pattern in patterns:
+        prompt_pairs = pattern.pairs(batch.input_tokens)
+        visible = batch.decoding * (pattern.pairs(batch.input_tokens + steps) - prompt_pairs) / steps
+        decode[pattern] = Attended(pairs=visible, read=visible)
+        prefill[pattern] = Attended(
+            pairs=batch.prompts * (prompt_pairs - pattern.pairs(batch.cached_tokens)),
+            read=chunks * pattern.stored(before_mean_chunk),
         )
     return Step(
         decode_tokens=batch.decoding,

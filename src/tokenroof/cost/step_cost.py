@@ -1,4 +1,4 @@
-"""The price of a step, from its counts."""
+"""The time that one step takes: the sum of its operators, its collectives and the host's work."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,8 +33,8 @@ class StepCost:
     counts: StepCounts
     tasks: list[TaskCost]
     stages: list[StageTime]
-    host: Values  # once a step, while the devices wait
-    overlapped_host: Values  # while they work
+    host: Values  # CPU time in each step, during which the devices wait
+    overlapped_host: Values  # CPU time that overlaps the devices' work
 
     def latency(self, on_devices: Values) -> Values:
         return np.maximum(on_devices, self.overlapped_host) + self.host
@@ -68,7 +68,7 @@ def price_counts(
     ]
     stages = [_stage_time(costs, stage) for stage in range(sharding.pp)]
 
-    # A step with prefill has no recorded graph, so the host launches each of its kernels.
+    # A step with prefill does not run as a CUDA graph, so the host launches each of its kernels.
     launches = sum(
         sum(runs) * (task.launches.amount if isinstance(task, Operator) else 1)
         for task, runs in tasks.items()

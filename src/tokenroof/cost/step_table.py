@@ -132,18 +132,18 @@ def _contexts(
         np.zeros(len(context)),
     )
     edges = {len(context)}
-    loads = {reach: round(each.seconds * loads_per_s) for reach, each in terms.per_decode_token.items()}
-    for reach, load in loads.items():
-        pairs = reach.pairs(context)
+    loads = {pattern: round(each.seconds * loads_per_s) for pattern, each in terms.per_decode_token.items()}
+    for pattern, load in loads.items():
+        pairs = pattern.pairs(context)
         decode += load * np.diff(pairs, prepend=0.0).astype(np.int64)
-        prefill += terms.per_prefill_pair[reach].seconds * loads_per_s * pairs
-        reread += terms.per_prefill_token[reach].seconds * loads_per_s * reach.stored(context)
-        edges.update(reach.edges(len(context)))
+        prefill += terms.per_prefill_pair[pattern].seconds * loads_per_s * pairs
+        reread += terms.per_prefill_token[pattern].seconds * loads_per_s * pattern.stored(context)
+        edges.update(pattern.edges(len(context)))
 
-    page_sizes = {reach: round(size * page) for reach, size in footprint.kv_per_token.items()}
+    page_sizes = {pattern: round(size * page) for pattern, size in footprint.kv_per_token.items()}
     cache = np.full(len(context), round(footprint.state), dtype=np.int64)
-    for reach, size in page_sizes.items():
-        cache += size * np.ceil(reach.stored(context) / page).astype(np.int64)
+    for pattern, size in page_sizes.items():
+        cache += size * np.ceil(pattern.stored(context) / page).astype(np.int64)
     cache[0] = 0
     ends = sorted(edges)
     return ContextTable(
@@ -155,8 +155,8 @@ def _contexts(
         pieces=[
             (
                 end,
-                sum(load for reach, load in loads.items() if reach.widens_until(end)),
-                sum(size for reach, size in page_sizes.items() if reach.stores_until(end)),
+                sum(load for pattern, load in loads.items() if pattern.widens_until(end)),
+                sum(size for pattern, size in page_sizes.items() if pattern.stores_until(end)),
             )
             for end in ends
         ],

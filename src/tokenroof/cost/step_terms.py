@@ -27,13 +27,13 @@ from tokenroof.cost.counts import (
 )
 from tokenroof.cost.decode_methods import PLAIN, Pass
 from tokenroof.cost.deployment import Deployment
-from tokenroof.cost.footprint import reaches
+from tokenroof.cost.footprint import patterns_of
 from tokenroof.cost.operator_costs import Reads
 from tokenroof.cost.power import draw
 from tokenroof.cost.step import Attended, Batch, Step, plain_step
 from tokenroof.cost.step_cost import StepCost, price_counts
 
-# Large enough that the rest of a step is lost in a slope taken over it.
+# A slope is taken over this count, which is so large that the rest of the step does not matter.
 _MANY = 1e12
 _LONG_CONTEXT = 1e7
 
@@ -41,7 +41,7 @@ Given = Mapping[Count, Values]
 
 
 class Activity(NamedTuple):
-    """Of one device, over all stages: seconds, but for the last."""
+    """One device's seconds of each kind of work, summed over stages, and the joules of added tiers."""
 
     seconds: Values
     slowest_stage: Values
@@ -71,10 +71,10 @@ def summed(activities: Iterable[Activity]) -> Activity:
 
 @dataclass(frozen=True)
 class Terms:
-    """Arrays are indexed by the count."""
+    """The terms of a step's cost. An array is indexed by the count that its name gives."""
 
     width: int  # the tokens that each decode counts for
-    tokens: Activity  # of the rank, with all that a step costs whatever it holds
+    tokens: Activity  # by the rank's tokens; it includes the fixed cost of a step
     pooled_tokens: Activity
     logits: Activity
     rounds: Activity  # by the rank's decodes
@@ -84,12 +84,12 @@ class Terms:
     any_decode: Activity
     any_prefill: Activity
     per_decode_token: Mapping[AttentionPattern, Activity]
-    beside_prefill: float  # what a step with prefill multiplies those by
+    beside_prefill: float  # the factor on decode attention in a step that also prefills
     per_prefill_pair: Mapping[AttentionPattern, Activity]
     per_prefill_token: Mapping[AttentionPattern, Activity]
     host: Values  # by sequences
     streaming: Values  # the overlapped host time by sequences
-    launching: float  # and its floor in a step with prefill
+    launching: float  # the least overlapped host time in a step with prefill
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class _Probe:
 
     @cached_property
     def unattended(self) -> dict[AttentionPattern, Attended]:
-        return {reach: Attended(0.0, 0.0) for model in self.models for reach in reaches(model)}
+        return {pattern: Attended(0.0, 0.0) for model in self.models for pattern in patterns_of(model)}
 
     @cached_property
     def slowest(self) -> int:
@@ -138,7 +138,7 @@ class _Probe:
         return summed(self.of(model, given) for model in self.models)
 
     def own_work(self, passes: list[Pass], share: float) -> Activity:
-        """A rank's share of these passes, less what decode attention reads."""
+        """A rank's share of these forward passes, without decode attention."""
         work = _NOTHING
         for each in passes:
             counts = StepCounts(replace(each.step, decode=self.unattended), 0.0, self.deployment.efficiency)
@@ -163,7 +163,7 @@ def terms_of(deployment: Deployment, reads: Reads, typical: Batch) -> Terms:
     """`typical` has the lengths at which to price a round whose cost depends on them."""
     probe = _Probe(deployment, reads)
     kinds, empty, width = probe.unattended, probe.empty, deployment.decoding.width
-    all_decoding = {count: _MANY for reach in kinds for count in _decode_counts(reach)}
+    all_decoding = {count: _MANY for pattern in kinds for count in _decode_counts(pattern)}
     alone, beside = (
         probe.of_all(all_decoding | flag).less(probe.of_all(flag)).seconds
         for flag in ({}, {ANY_PREFILL: 1.0})
@@ -182,10 +182,12 @@ def terms_of(deployment: Deployment, reads: Reads, typical: Batch) -> Terms:
         per_prompt=probe.slope(PROMPTS) if deployment.model.image_prompt else _NOTHING,
         any_decode=probe.of_all({ANY_DECODE: 1.0}).less(empty),
         any_prefill=probe.of_all({ANY_PREFILL: 1.0}).less(empty),
-        per_decode_token={reach: probe.slope(*_decode_counts(reach)) for reach in kinds},
+        per_decode_token={pattern: probe.slope(*_decode_counts(pattern)) for pattern in kinds},
         beside_prefill=round(float(beside / alone), 9) if alone else 1.0,
-        per_prefill_pair={reach: probe.slope(Count("prefill pairs", reach)) for reach in kinds},
-        per_prefill_token={reach: probe.slope(Count("KV tokens read in prefill", reach)) for reach in kinds},
+        per_prefill_pair={pattern: probe.slope(Count("prefill pairs", pattern)) for pattern in kinds},
+        per_prefill_token={
+            pattern: probe.slope(Count("KV tokens read in prefill", pattern)) for pattern in kinds
+        },
         host=by_sequences.host,
         streaming=by_sequences.overlapped_host,
         launching=float(probe.cost({ANY_PREFILL: 1.0}).overlapped_host),
@@ -199,8 +201,8 @@ def terms_of(deployment: Deployment, reads: Reads, typical: Batch) -> Terms:
     return replace(terms, host=_host_under_cap(deployment, terms, decodes))
 
 
-def _decode_counts(reach: AttentionPattern) -> tuple[Count, Count]:
-    return Count("decode pairs", reach), Count("KV tokens read in decode", reach)
+def _decode_counts(pattern: AttentionPattern) -> tuple[Count, Count]:
+    return Count("decode pairs", pattern), Count("KV tokens read in decode", pattern)
 
 
 def _in_rounds(terms: Terms, probe: _Probe, typical: Batch) -> Terms:
@@ -240,22 +242,22 @@ def _in_rounds(terms: Terms, probe: _Probe, typical: Batch) -> Terms:
 
 
 def _decode_slopes(probe: _Probe, share: float) -> dict[AttentionPattern, Activity]:
-    """For each token that a decoding sequence sees."""
+    """The cost of each token that a decoding sequence attends to."""
     lone = Batch(_LONG_CONTEXT, 2.0, decoding=1.0)
     visible, slopes = plain_step(lone, probe.unattended).decode, dict.fromkeys(probe.unattended, _NOTHING)
     for each in probe.deployment.decoding.round(probe.deployment.model, lone):
-        for reach, attended in each.step.decode.items():
-            many = (_MANY * amount / max(visible[reach].read, 1.0) for amount in attended)
-            given = dict(zip(_decode_counts(reach), many, strict=True))
+        for pattern, attended in each.step.decode.items():
+            many = (_MANY * amount / max(visible[pattern].read, 1.0) for amount in attended)
+            given = dict(zip(_decode_counts(pattern), many, strict=True))
             slope = probe.of(each.model, given).less(probe.of(each.model, {}), _MANY)
-            slopes[reach] = slopes[reach].plus(slope, each.repeats * share)
+            slopes[pattern] = slopes[pattern].plus(slope, each.repeats * share)
     return slopes
 
 
 def _host_under_cap(deployment: Deployment, terms: Terms, decodes: StepCost) -> Values:
-    """A cap holds over a whole step, so the host's time is part of the slowing that the terms already have.
+    """A power cap applies to a whole step, so the host's time hides part of the slowdown in the terms.
 
-    `decodes` is the cost of each size of batch, less attention.
+    `decodes` is the cost of each size of batch, without attention.
     """
     on_devices = total(total(stage) for stage in decodes.stages)
     whole, _ = draw(deployment, decodes.latency(on_devices), on_devices, *_memory_and_compute(decodes))

@@ -1,1 +1,1 @@
-"""From a scenario's names and defaults to the deployments that could answer it."""
+"""Turns a scenario's options into a Fleet, a Workload and an SLO."""

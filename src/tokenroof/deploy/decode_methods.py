@@ -1,4 +1,4 @@
-"""From a scenario's options to its way of decoding."""
+"""Turns a scenario's options into a decoding method: plain, speculative or diffusion."""
 
 from collections.abc import Callable, Iterator
 
@@ -41,9 +41,9 @@ def decoding_of(scenario: Scenario, model: Model, draft_of: Callable[[str], Mode
 
 
 def diffusion_cache(scenario: Scenario, model: Model) -> str | None:
-    if scenario.diffusion == "none" and model.diffuses:
+    if scenario.diffusion == "none" and model.is_diffusion:
         raise InputError(f"{model.name} decodes only by diffusion; give --diffusion uncached or a cache.")
-    cache = scenario.diffusion or ("uncached" if model.diffuses else "none")
+    cache = scenario.diffusion or ("uncached" if model.is_diffusion else "none")
     return None if cache == "none" else cache
 
 
@@ -72,12 +72,12 @@ def decoding_warnings(scenario: Scenario, model: Model, decoding: Decoding) -> I
             )
     if isinstance(decoding, Diffusion):
         yield "Diffusion can lose quality with a cache or more tokens a step; quality is not modelled."
-        if not model.diffuses:
+        if not model.is_diffusion:
             yield f"{model.name} is not a diffusion model; these figures are for one of its shape."
 
 
 def _plain(scenario: Scenario) -> Decoding:
-    """Beside an explicit none they may stay, so that one sweep can hold both."""
+    """A method's options may stay if the method is given as none, so that one sweep can compare both."""
     if scenario.speculation is None:
         refuse_without("--speculation", scenario, "draft_tokens", "acceptance")
     if scenario.diffusion is None:

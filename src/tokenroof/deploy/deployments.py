@@ -23,7 +23,7 @@ from tokenroof.workloads.presets import PRESETS
 
 
 def deployment_of(scenario: Scenario, library: Library, device: Device | None = None) -> Deployment:
-    """As stated, and with tp 1 if tp is left open. `device` takes the place of the scenario's hardware."""
+    """The deployment as stated, with tp 1 if tp is not given. `device` replaces the scenario's hardware."""
     model, device = library.model(scenario), device or library.device(scenario)
     engine = engine_at(scenario.engine, scenario.engine_version)
     decoding = decoding_of(scenario, model, partial(library.draft, scenario))
@@ -77,7 +77,7 @@ def with_cached_tokens(scenario: Scenario, tokens: int) -> Scenario:
 
 
 def _prefix_apart(scenario: Scenario, device: Device, engine: Engine) -> int:
-    """In whole pages, as a cache keeps it."""
+    """The tokens of the prefix that is stored apart, rounded down to whole KV blocks."""
     tokens = scenario.prefix_tokens if scenario.cascades_prefix else scenario.cached_tokens
     return tokens - tokens % engine.kv_block_tokens if tokens and keeps_prefix_apart(scenario, device) else 0
 

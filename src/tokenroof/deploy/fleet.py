@@ -37,7 +37,7 @@ class Pool:
 
     @property
     def devices(self) -> int:
-        """Of one replica."""
+        """The number of devices in one replica."""
         return self.deployment.sharding.devices
 
     @property

@@ -11,7 +11,7 @@ from tokenroof.deploy.fleet import Fleet, Pool, context_limit
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.pools import first_where, pool_choices, smallest_for
 from tokenroof.scenario.options.replica import DeploymentOptions
-from tokenroof.scenario.parsers import is_override, spelt
+from tokenroof.scenario.parsers import flag_name, is_override
 from tokenroof.scenario.scenario import Scenario, option_name
 from tokenroof.workloads.requests import Requests
 from tokenroof.workloads.transforms import within_context
@@ -98,14 +98,14 @@ def _routed_by_size(scenario: Scenario, requests: Requests, library: Library) ->
         pools.append(replace(_pool(own, requests, library), size_shares=tuple(shares)))
         unused &= {option_name(key) for key in settings if not is_override(key)}
     notes = tuple(
-        f"Every pool of the fleet has its own {name}, so {spelt(name)} is not used."
+        f"Every pool of the fleet has its own {name}, so {flag_name(name)} is not used."
         for name in sorted(unused)
     )
     return tuple(replace(pool, warnings=pool.warnings + notes) for pool in pools)
 
 
 def _size_shares(scenario: Scenario) -> list[list[float]]:
-    """By pool and then by size."""
+    """The share of each prompt size that each pool takes, by pool and then by size."""
     sizes = len(scenario.size_edges) + 1
     if scenario.size_edges != sorted(set(scenario.size_edges)):
         raise InputError("size_edges must rise; put them in order.")

@@ -54,7 +54,7 @@ class Library:
         return self.model(Scenario(model=scenario.draft_model))
 
     def transformed(self, model: Model, transform: Callable[..., Model], *arguments: object) -> Model:
-        """The same object each time, since what a model costs is cached by its identity."""
+        """Returns the same object each time, because a model's costs are cached by its identity."""
         return self._once((model, transform.__name__, *arguments), lambda: transform(model, *arguments))
 
     def device(self, scenario: Scenario) -> Device:

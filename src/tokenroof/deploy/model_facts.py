@@ -11,12 +11,13 @@ from tokenroof.base.results import Result
 from tokenroof.cost.footprint import stage_footprints
 from tokenroof.cost.parallelism import Sharding
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.variants import with_model
 from tokenroof.scenario.scenario import Scenario
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFacts(Result):
-    """Of the whole model, before sharding."""
+    """The figures are for the whole model, before sharding."""
 
     model: str
     short_name: str | None  # in the catalog
@@ -52,14 +53,14 @@ def describe_models(scenario: Scenario, library: Library) -> ModelFacts | ModelC
         return _facts(library.model(scenario))
     if scenario.overrides("model"):
         raise InputError("set changes one model, and none is given; name one, such as llama-3.1-8b.")
-    entries = (scenario.model_copy(update={"model": hub_id}) for hub_id in catalog_ids())
+    entries = (with_model(scenario, hub_id) for hub_id in catalog_ids())
     return ModelCatalog([_facts(library.model(entry)) for entry in entries])
 
 
 def _facts(model: Model) -> ModelFacts:
     kv_dtype = model.kv_dtype or model.dtype
     (whole,) = stage_footprints(model, Sharding(), kv_dtype)
-    windows = sum(size * reach.span for reach, size in whole.kv_per_token.items() if not reach.grows)
+    windows = sum(size * pattern.span for pattern, size in whole.kv_per_token.items() if not pattern.grows)
     return ModelFacts(
         model=model.name,
         short_name=short_name(model.name) if model.name in catalog_ids() else None,
@@ -95,7 +96,7 @@ def _block_kind(block: Block, beside_experts: bool) -> str | None:
         case Attention():
             cache = "latent" if block.latent else f"{block.kv_heads} KV"
             shared = "" if block.owns_cache else ", shared cache"
-            return f"attention ({block.reach}, {block.heads} heads, {cache}{shared})"
+            return f"attention ({block.pattern}, {block.heads} heads, {cache}{shared})"
         case Recurrent():
             return "recurrent state"
         case Experts():

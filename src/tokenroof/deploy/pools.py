@@ -88,7 +88,7 @@ def _without_tier(device: Device, name: str) -> tuple[Device, Tier]:
 
 
 def _is_compact(deployment: Deployment) -> bool:
-    """Whether it is one stage on no more devices than people commonly join by tensor parallelism."""
+    """Whether it is one stage, on no more devices than people commonly use for tensor parallelism."""
     scale_up = deployment.device.scale_up
     return deployment.sharding.pp == 1 and deployment.sharding.tp <= max(
         _COMMON_TP, (scale_up and scale_up.size) or 0
@@ -96,7 +96,7 @@ def _is_compact(deployment: Deployment) -> bool:
 
 
 def _by_size(deployment: Deployment, may_pipeline: bool) -> Iterator[Sharding]:
-    """The compact shardings first, since a pipeline is slower; and then the rest by their devices.
+    """Shardings with one stage come first, since a pipeline is slower. The rest follow by device count.
 
     The count of devices never falls, so more load never gets fewer of them.
     """
@@ -120,10 +120,10 @@ def _by_size(deployment: Deployment, may_pipeline: bool) -> Iterator[Sharding]:
 def smallest_for(
     choices: Iterable[Pool], longest: Values, requests: Values, typical: Values
 ) -> Iterator[tuple[Pool, Values]]:
-    """Pools, each with the workloads that take it. The first that names a workload is its choice.
+    """Yields each pool with the workloads that it suits. A workload takes the first that suits it.
 
-    That is the first which holds a request of the `longest` context, and all `requests` of the `typical`
-    one. If none does, it is the one that holds the most. If none holds even one, it best shows why not.
+    A pool suits if it holds one request of the `longest` context, and all `requests` of the `typical` one.
+    If none does, the workload takes the pool that holds the most, or else the one that best shows why not.
     """
     tried: list[Pool] = []
     most: Values = 0.0
@@ -142,7 +142,7 @@ def smallest_for(
 
 
 def first_where(choices: Iterable[Pool], holds: Callable[[MemoryBudget], Values]) -> tuple[Pool, bool]:
-    """The first pool for which it holds; or else the one that best shows why not, and False."""
+    """The first pool that passes the test, and True. If none does, the nearest one, and False."""
     tried = []
     for pool in choices:
         if holds(pool.memory):
@@ -154,13 +154,3 @@ def first_where(choices: Iterable[Pool], holds: Callable[[MemoryBudget], Values]
 def _nearest(tried: Sequence[Pool]) -> Pool:
     """Of pools that all fail, the first that holds the weights, or else the largest."""
     return next((each for each in tried if each.memory.holds_weights), tried[-1])
-
-
-def pinned(scenario: Scenario, deployment: Deployment) -> Scenario:
-    """With the choices that were made for it, which another load or device might make otherwise."""
-    chosen = {
-        "tp": deployment.sharding.tp,
-        "pp": deployment.sharding.pp,
-        "gpu_memory_utilization": deployment.memory_utilization,
-    }
-    return scenario.model_copy(update=chosen)

@@ -15,7 +15,7 @@ from tokenroof.deploy.pools import RAISED_UTILIZATIONS, first_where, pool_choice
 from tokenroof.devices.catalog import catalog_names
 from tokenroof.scenario.scenario import Scenario
 
-# The mildest first.
+# The least drastic change comes first.
 _FIRST_OF_A_PAIR = (
     ("kv_dtype", "fp8"),
     ("weight_dtype", "fp8"),
@@ -34,7 +34,7 @@ class Remedy:
 
 
 def remedies(scenario: Scenario, memory: MemoryBudget, library: Library) -> list[Remedy]:
-    """For each option, the mildest value with which the same command fits; or else pairs of changes."""
+    """For each option, the smallest change that makes it fit. If there is none, pairs of changes."""
     if found := _single_changes(scenario, memory, library):
         return found
     for option, value in _FIRST_OF_A_PAIR:
@@ -89,7 +89,7 @@ def _changes(scenario: Scenario, memory: MemoryBudget, library: Library) -> Iter
 
 
 def _other_hardware(scenario: Scenario, family: str | None, library: Library) -> list[str]:
-    """Of those that fit: the same family first, then the fewest devices, and then the smallest device."""
+    """The devices that fit: the same family first, then the fewest devices, then the smallest device."""
     ranks = {}
     for name in catalog_names():
         with suppress(InputError):

@@ -8,7 +8,7 @@ from tokenroof.cost.memory import MemoryBudget
 
 @dataclass(frozen=True, kw_only=True)
 class ReplicaSettings:
-    """With their defaults filled in."""
+    """A replica's settings, with their defaults filled in."""
 
     hardware: str
     technologies: list[str]
@@ -50,7 +50,7 @@ def replica_settings(deployment: Deployment) -> ReplicaSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(ReplicaSettings):
-    """The deployment that was answered for, with its defaults filled in."""
+    """The settings of the deployment that a result is for."""
 
     model: str
     devices: int
@@ -75,7 +75,7 @@ class TierUse:
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryUse:
-    """Of each device in the pipeline stage that has the least room."""
+    """The memory of each device in the pipeline stage that has the least room."""
 
     capacity_bytes_per_device: int
     weights_bytes_per_device: int
@@ -94,7 +94,11 @@ def tier_uses(memory: MemoryBudget, sequences: float, context: float) -> list[Ti
         TierUse(
             tier.name,
             round(tier.capacity),
-            {holding: round(by_tier[tier]) for holding, by_tier in placement.items() if by_tier.get(tier)},
+            {
+                tensor_class: round(by_tier[tier])
+                for tensor_class, by_tier in placement.items()
+                if by_tier.get(tier)
+            },
         )
         for tier in memory.deployment.device.tiers
     ]

@@ -1,4 +1,4 @@
-"""What an answer takes for granted, in words."""
+"""The warnings and notes that say what a result assumes."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from tokenroof.cost.decode_methods import PLAIN, Diffusion
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.economics import OWNED, Site
 from tokenroof.cost.efficiency import fitted_family, has_relatives
-from tokenroof.cost.intervals import half_width, names_of, novelties, structure_of
+from tokenroof.cost.intervals import half_width, names_of, structure_of, unmeasured_kinds
 from tokenroof.deploy.decode_methods import decoding_warnings
 from tokenroof.deploy.deployments import assumes_fp8_cache
 from tokenroof.deploy.library import Library
@@ -30,14 +30,14 @@ def past_context(model: Model) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Assumptions:
-    """What the figures of a pool take for granted. None of it depends on the sharding or the batch limits."""
+    """What a pool's metrics assume. None of it depends on the sharding or the batch limits."""
 
     speed: tuple[str, ...]
     price: tuple[str, ...]
     price_basis: str
     price_note: str
     carbon_note: str
-    unmeasured: frozenset[str]  # of the kinds in `cost.intervals.NOVELTIES`
+    unmeasured: frozenset[str]  # of the kinds in `cost.intervals.UNMEASURED_KINDS`
     errors: Mapping[str, Mapping[str, float]]  # of "speed" and "ttft", from cross-validation
 
     def speed_warnings(self, deployment: Deployment) -> Iterator[str]:
@@ -46,7 +46,7 @@ class Assumptions:
             yield "Collectives across nodes and context parallelism are not measured; their cost is assumed."
 
     def interval_factors(self, deployment: Deployment) -> dict[str, float]:
-        """What a figure is divided and multiplied by for its prediction interval. A roofline has none."""
+        """A metric is divided and multiplied by its factor to give its interval. `ideal` has none."""
         if deployment.engine.name == "ideal":
             return dict.fromkeys(self.errors, math.nan)
         unmeasured, structure = set(self.unmeasured), structure_of(deployment)
@@ -63,7 +63,7 @@ def assumptions_of(scenario: Scenario, deployment: Deployment, site: Site, libra
         price_note=_price_note(scenario, deployment, site),
         carbon_note=_carbon_note(scenario, site),
         unmeasured=_unmeasured(scenario, deployment, library),
-        errors=library.fitted.bands,
+        errors=library.fitted.errors,
     )
 
 
@@ -97,7 +97,7 @@ def _speed_warnings(scenario: Scenario, deployment: Deployment, library: Library
 
 
 def round_warnings(deployment: Deployment, requests: Requests) -> Iterator[str]:
-    """Of a simulation, which takes each token's share of a round as a step."""
+    """Warnings for a simulation, which treats each token's share of a round as one step."""
     if deployment.decoding.tokens_per_round != 1:
         yield "Each token takes its share of a round, so gaps are means and TTFT under load is low."
     if isinstance(deployment.decoding, Diffusion) and np.ptp(requests.contexts):
@@ -105,7 +105,7 @@ def round_warnings(deployment: Deployment, requests: Requests) -> Iterator[str]:
 
 
 def _unmeasured(scenario: Scenario, deployment: Deployment, library: Library) -> frozenset[str]:
-    unseen = frozenset(novelties(names_of(deployment), library.fitted.measured))
+    unseen = frozenset(unmeasured_kinds(names_of(deployment), library.fitted.measured))
     if library.machine(scenario) and not deployment.device.modified:
         unseen -= {"device", "family"}
     if deployment.model.attention or deployment.decoding != PLAIN:

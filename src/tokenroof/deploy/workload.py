@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tokenroof.base.errors import InputError
-from tokenroof.scenario.parsers import CACHED_PAST_PROMPT, IMAGES_PAST_PROMPT, MOST_REQUESTS, spelt
+from tokenroof.scenario.parsers import CACHED_PAST_PROMPT, IMAGES_PAST_PROMPT, MOST_REQUESTS, flag_name
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.workloads import transforms
 from tokenroof.workloads.presets import PRESETS, REQUESTS_PER_CLIENT, Preset
@@ -75,14 +75,14 @@ class Workload:
 def workload_of(scenario: Scenario, default_rate: float | None = None) -> Workload:
     loads = [name for name in ("rate", "rate_scale", "concurrency") if getattr(scenario, name)]
     if len(loads) > 1:
-        raise InputError(f"{' and '.join(map(spelt, loads))} each set the load; keep one.")
+        raise InputError(f"{' and '.join(map(flag_name, loads))} each set the load; keep one.")
     rate, trace, seeded = scenario.rate or default_rate, None, True
     if scenario.trace:
         recorded = _read(scenario, Path(scenario.trace))
         trace, seeded = _cut_and_timed(scenario, recorded, rate), recorded.arrival_s is None and bool(rate)
     else:
         for name in scenario.model_fields_set.intersection(FOR_TRACES):
-            raise InputError(f"{spelt(name)} applies to a trace; add --trace FILE, or drop it.")
+            raise InputError(f"{flag_name(name)} applies to a trace; add --trace FILE, or drop it.")
     shape = {name: getattr(scenario, name) for name in SHAPE}
     if scenario.workload:  # stated options win over the preset's
         stated = {name: shape[name] for name in SHAPE if name in scenario.model_fields_set}
@@ -109,7 +109,7 @@ def _read(scenario: Scenario, path: Path) -> Requests:
     if requests.arrival_s is None:
         unused -= {"burstiness"}
     if unused:
-        note = f"The trace has its own requests, so {', '.join(map(spelt, sorted(unused)))} is not used."
+        note = f"The trace has its own requests, so {', '.join(map(flag_name, sorted(unused)))} is not used."
         requests = replace(requests, warnings=(*requests.warnings, note))
     return requests
 

@@ -1,1 +1,1 @@
-"""The search for a fleet that meets latency limits."""
+"""The search for a fleet that meets an SLO."""

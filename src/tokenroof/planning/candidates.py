@@ -27,8 +27,8 @@ _LEAST_BATCH_LIMIT, _BATCH_MARGIN = 8, 0.85
 class Candidate(Pool):
     """A pool that a plan may use."""
 
-    options: Mapping[str, Any]  # that ask for its replicas in a scenario
-    available: float  # of its devices
+    options: Mapping[str, Any]  # the options that describe its replicas in a scenario
+    available: float  # how many of its devices the user can get
     capacity: Capacity = _NOT_ESTIMATED
 
     @property
@@ -37,19 +37,19 @@ class Candidate(Pool):
 
     @property
     def config(self) -> tuple[object, ...]:
-        """What sets its replicas apart, other than their batch limits."""
+        """The replica config, without the batch limits."""
         return self.hardware, self.dtypes, self.deployment.sharding
 
     @property
     def dtypes(self) -> tuple[str, str]:
-        """Of its weights and its cache."""
+        """The dtypes of its weights and of its KV cache."""
         return self.deployment.model.weight_dtype, self.deployment.kv_dtype.name
 
     def holds(self, context: int) -> bool:
         return bool(self.memory.sequences_per_rank(context) >= 1)
 
     def estimated(self, goal: Goal, role: Role = "both") -> "Candidate":
-        """In this role, with its capacity for the goal's traffic."""
+        """This pool in this role, with its estimated capacity for the goal's traffic."""
         return replace(self, role=role, capacity=goal.capacity(replace(self, role=role)))
 
     def with_limits(self, **limits: int) -> "Candidate":
@@ -88,7 +88,7 @@ def candidate_pools(
 
 
 def batch_limits(goal: Goal, pool: Candidate) -> Iterator[Candidate]:
-    """The engine's limits, with room for the batch that it could serve; and then the others worth a try."""
+    """First the engine's batch limits, raised to the batch that it could serve. Then others worth a try."""
     deployment = pool.deployment
     per_rank = pool.capacity.batch / deployment.sharding.ranks
     sequences = goal.max_num_seqs or max(

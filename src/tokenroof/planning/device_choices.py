@@ -10,6 +10,7 @@ from tokenroof.cost.parallelism import check_sharding
 from tokenroof.deploy.deployments import deployment_of
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.sites import site_of
+from tokenroof.deploy.variants import with_stored_dtypes
 from tokenroof.devices.catalog import catalog_names
 from tokenroof.planning.candidates import Candidate, candidate_pools
 from tokenroof.planning.goal import Goal
@@ -90,7 +91,7 @@ def device_choices(goal: Goal, scenario: Scenario, library: Library) -> DeviceCh
         for pool in candidate_pools(each, library, goal.longest_context, available.get(name, math.inf))
     ]
     if not candidates and scenario.tp:
-        first = next(iter(scenarios.values())).model_copy(update={"weight_dtype": None, "kv_dtype": None})
+        first = with_stored_dtypes(next(iter(scenarios.values())))
         deployment = deployment_of(first, library)
         check_sharding(deployment.model, deployment.device, deployment.sharding)
     return DeviceChoices(goal, candidates, warnings)

@@ -1,4 +1,4 @@
-"""In words: why a plan ranks where it does or misses, and what to doubt in it."""
+"""The sentences that say why a plan ranks where it does or misses the SLO, and its warnings."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from tokenroof.planning.goal import Goal
 from tokenroof.planning.launch_commands import launch_notes
 from tokenroof.planning.replica_counts import score
 from tokenroof.planning.trials import Trial
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 
 _BEST = {
     "cost": "the cheapest",
@@ -78,7 +78,7 @@ def why_not(goal: Goal, trial: Trial, binding: str) -> str:
                     "e+0", "e"
                 )
             )
-    return f"Held back by {spelt(binding)}: {'; '.join(reasons) or 'it is over that budget'}."
+    return f"Held back by {flag_name(binding)}: {'; '.join(reasons) or 'it is over that budget'}."
 
 
 def plan_warnings(
@@ -114,7 +114,7 @@ def check_trace_fills(goal: Goal, best: Trial) -> None:
 
 
 def _trace_lifetimes(goal: Goal, trial: Trial) -> float:
-    """The trace's requests over those that the fleet holds at once in a steady state (Little's law)."""
+    """The trace's requests divided by those that the fleet holds at once when steady (Little's law)."""
     if not goal.has_trace or not trial.in_flight:
         return math.inf
     held = trial.load if goal.closed else trial.load * trial.in_flight / trial.requests_per_s

@@ -1,4 +1,4 @@
-"""A fleet whose replicas are still to be counted, and what given numbers of them cost."""
+"""A fleet design is a fleet whose replica counts are not chosen yet."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _LEAST_POWER_SHARE = 0.8
 @dataclass(frozen=True)
 class FleetDesign(Fleet[Candidate]):
     def least_counts(self, goal: Goal, load: float) -> ReplicaCounts:
-        """Below these, the estimate says that it cannot work."""
+        """The fewest replicas of each pool that could serve the load, by the estimate."""
         rate = load
         if goal.closed:  # clients spend nearly all their time decoding
             last = self.pools[-1].capacity
@@ -36,11 +36,11 @@ class FleetDesign(Fleet[Candidate]):
         )
 
     def least_bill(self, counts: ReplicaCounts) -> Bill:
-        """Before any simulation has measured the power."""
+        """A lower bound on the bill, before a simulation has measured the power."""
         return self.bill([pool.capacity.watts * _LEAST_POWER_SHARE for pool in self.pools], counts)
 
     def exceeded(self, goal: Goal, counts: ReplicaCounts, watts: Sequence[float] | None = None) -> str | None:
-        """The option whose budget these counts pass, if any."""
+        """The budget option that these counts exceed, if there is one."""
         budget, bill = goal.budget, self.bill(watts, counts) if watts else self.least_bill(counts)
         taken: dict[str, int] = {}
         for pool, count in zip(self.pools, counts, strict=True):

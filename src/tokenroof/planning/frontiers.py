@@ -1,4 +1,4 @@
-"""The frontier of tokens a second for each user against the price of a token."""
+"""The Pareto frontier of tok/s per user against $/1M output tokens."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from itertools import repeat
 
 import numpy as np
 
-from tokenroof.base.arrays import record_lows, thinned
+from tokenroof.base.arrays import downsampled, pareto_indices
 from tokenroof.planning.candidates import Candidate
 from tokenroof.planning.goal import Goal
 from tokenroof.planning.result import FrontierPoint
@@ -29,8 +29,8 @@ def frontier(goal: Goal, candidates: Sequence[Candidate]) -> list[FrontierPoint]
         )
         points += zip(tpots, prices, batches, repeat(pool), strict=False)
     points.sort(key=lambda point: point[:2])
-    best = record_lows([usd for _, usd, _, _ in points])
-    return [_point(*points[place]) for place in thinned(best, _MOST_POINTS)]
+    best = pareto_indices([usd for _, usd, _, _ in points])
+    return [_point(*points[place]) for place in downsampled(best, _MOST_POINTS)]
 
 
 def _point(tpot_ms: float, usd: float, batch: float, pool: Candidate) -> FrontierPoint:

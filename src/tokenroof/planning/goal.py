@@ -40,7 +40,7 @@ class Goal:
     slo: Slo
     budget: Budget
     sample: Requests  # the trace, or as many generated requests as a simulation may take
-    load: float | None  # requests a second, or clients in a closed loop; None asks for the most traffic
+    load: float | None  # requests per second, or clients in a closed loop; None asks for the most traffic
     longest_context: int  # that must be served
     objective: str
     counts_embodied: bool = False  # whether every device's footprint is known, so that carbon can include it
@@ -66,7 +66,7 @@ class Goal:
 
     @cached_property
     def hit_share(self) -> float:
-        """Of prompt tokens, the most that could hit a cache."""
+        """The largest share of prompt tokens that could hit the prefix cache."""
         sample = self.sample
         if not self.prefix_caching:
             return 0.0
@@ -88,7 +88,7 @@ class Goal:
         return Lengths(prompt, output, mean), Lengths(long_prompt, 1.0, long)
 
     def capacity(self, pool: Pool, rows: Values = True) -> Capacity:
-        """For these requests of the sample."""
+        """The pool's capacity for these requests of the sample."""
         return capacity_of(pool, *self.lengths(rows), self.slo, self.workload.clients)
 
     def score(self, bill: Bill) -> float:
@@ -98,7 +98,7 @@ class Goal:
         return float(scores.get(self.objective, bill.devices))
 
     def traffic(self, load: float, count: int, share: float) -> Requests:
-        """For this share of a fleet. A trace is always played whole."""
+        """The requests for this share of a fleet. A trace is always played whole."""
         workload = self.workload
         if not self.has_trace:
             if self.router == "prefix-affinity" and self.sample.prefixes:  # replicas share them out

@@ -21,15 +21,15 @@ _SLICES = 16
 _MORE_ROOM, _ATTEMPTS = 1.1, 8
 
 
-class Mix(NamedTuple):
+class MixTask(NamedTuple):
     goal: Goal
     pools: Sequence[Candidate]
     cutoff: float
 
 
-def mix(order: Mix) -> Trial | None:
-    """Pack by the estimate, simulate, and pack again with more room on the kinds that missed."""
-    goal, pools, cutoff = order
+def mix(task: MixTask) -> Trial | None:
+    """Solves the integer program and simulates it, then repeats with more room in the pools that missed."""
+    goal, pools, cutoff = task
     assert goal.load
     inputs = goal.sample.input_tokens
     edges = np.unique(np.quantile(inputs, _SIZE_QUANTILES, method="lower"))
@@ -50,7 +50,7 @@ def mix(order: Mix) -> Trial | None:
         if packing is None or packing.cost >= cutoff:
             break
         used = [kind for kind, count in enumerate(packing.counts) if count and packing.shares[kind].any()]
-        if len(used) < 2:  # the search over single kinds has been there, and found that it takes more
+        if len(used) < 2:  # the search over single device types has already found that this is too few
             throughputs[used] /= _MORE_ROOM
             continue
         chosen = tuple(
@@ -60,7 +60,7 @@ def mix(order: Mix) -> Trial | None:
         last = runner.trial(tuple(packing.counts[kind] for kind in used), goal.load)
         if last.passed:
             break
-        throughputs[[used[pool] for pool in last.missing_pools] or used] /= _MORE_ROOM
+        throughputs[[used[pool] for pool in last.pools_over_slo] or used] /= _MORE_ROOM
     return last
 
 

@@ -1,4 +1,4 @@
-"""How near a fleet can come to limits that none meets."""
+"""When no fleet meets the SLO, these find the one that comes nearest."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ import numpy as np
 from tokenroof.planning.candidates import Candidate, batch_limits
 from tokenroof.planning.fleet_designs import FleetDesign
 from tokenroof.planning.goal import Goal
-from tokenroof.planning.replica_counts import Order, largest, score
+from tokenroof.planning.replica_counts import SizingTask, largest, score
 from tokenroof.planning.trials import Trial, TrialRunner
 from tokenroof.scenario.parsers import MOST_REPLICAS
 from tokenroof.steady.capacity import batch_curve
 
-_TRIED = 3  # of each kind of promise
+_TRIED = 3  # candidates for each of the two rankings in `most_promising`
 _LIGHT_LOAD = 0.3  # of what a replica could serve
 _NEGLIGIBLE = 1.02  # a gain in latency that is not worth twice the replicas
 
@@ -23,13 +23,15 @@ def by_distance(goal: Goal, trials: Sequence[Trial]) -> list[Trial]:
 
     def distance(trial: Trial) -> tuple[float, ...]:
         over_budget = trial.design.exceeded(goal, trial.counts, trial.watts) is not None
-        missed = trial.load / (trial.requests_per_s or 1e-9) if trial.overloaded else _missed(goal, trial)
+        missed = (
+            trial.load / (trial.requests_per_s or 1e-9) if trial.overloaded else _excess_latency(goal, trial)
+        )
         return trial.rejected, over_budget, trial.overloaded, missed, score(goal, trial)
 
     return sorted(trials, key=distance)
 
 
-def most_promising(goal: Goal, pools: Sequence[Candidate]) -> list[Order]:
+def most_promising(goal: Goal, pools: Sequence[Candidate]) -> list[SizingTask]:
     """The candidates that are quickest for a lone request, and those of which the budget buys the most."""
     most = {id(pool): _most_replicas(goal, FleetDesign((pool,))) for pool in pools}
     within = [pool for pool in pools if most[id(pool)]]
@@ -41,31 +43,30 @@ def most_promising(goal: Goal, pools: Sequence[Candidate]) -> list[Order]:
             pool for pool in list(batch_limits(goal, quickest[0]))[1:] if pool.holds(goal.longest_context)
         )
     if any(most[id(pool)] < MOST_REPLICAS for pool in within):
-        loaded = sorted(within, key=lambda pool: _miss_under_load(goal, pool, most[id(pool)]))
+        loaded = sorted(within, key=lambda pool: _excess_under_load(goal, pool, most[id(pool)]))
         picks += [pool for pool in loaded[:_TRIED] if not any(pool is each for each in picks)]
-    return [Order(goal, FleetDesign((pool,)), math.inf) for pool in picks]
+    return [SizingTask(goal, FleetDesign((pool,)), math.inf) for pool in picks]
 
 
-def at_its_best(order: Order) -> Trial:
-    """From a light load, replicas are doubled while that helps and the budget allows."""
-    goal, design, _ = order
+def lowest_latency_trial(task: SizingTask) -> Trial:
+    """Starts from a light load, and doubles the replicas while that helps and the budget allows."""
+    goal, design, _ = task
     light = 1.0 if goal.closed else design.pools[0].capacity.rate * _LIGHT_LOAD
     most, load, runner = max(1, _most_replicas(goal, design)), goal.load, TrialRunner(goal, design)
     trial = runner.trial((min(most, math.ceil(load / light)) if load else most,), load or light)
     while load and trial.counts[0] < most and not (trial.rejected or trial.passed):
         larger = runner.trial((min(most, 2 * trial.counts[0]),), load)
         # A small gain is still worth having if it brings the latencies within their limits.
-        gets_within = _missed(goal, larger) <= 1 and larger.slo_ratio < trial.slo_ratio
-        if not (trial.overloaded or gets_within) and _missed(goal, larger) * _NEGLIGIBLE > _missed(
-            goal, trial
-        ):
+        before, after = _excess_latency(goal, trial), _excess_latency(goal, larger)
+        gets_within = after <= 1 and larger.slo_ratio < trial.slo_ratio
+        if not (trial.overloaded or gets_within) and after * _NEGLIGIBLE > before:
             break
         trial = larger
     return trial
 
 
-def _missed(goal: Goal, trial: Trial) -> float:
-    """Each latency over its limit, multiplied together. One that is within its limit counts as 1."""
+def _excess_latency(goal: Goal, trial: Trial) -> float:
+    """The product of each latency divided by its limit. One that is within its limit counts as 1."""
     ratios = (np.nan_to_num(trial.latencies[name]) / limit for name, limit in goal.slo.limits.items())
     return math.prod(max(float(ratio), 1.0) for ratio in ratios)
 
@@ -74,8 +75,8 @@ def _most_replicas(goal: Goal, design: FleetDesign) -> int:
     return largest(lambda count: not design.exceeded(goal, (count,)), MOST_REPLICAS)
 
 
-def _miss_under_load(goal: Goal, pool: Candidate, replicas: int) -> tuple[float, float]:
-    """By the estimate: each replica's load over its capacity if that is above 1, and then its latencies."""
+def _excess_under_load(goal: Goal, pool: Candidate, replicas: int) -> tuple[float, float]:
+    """A sort key from the estimate: how overloaded each replica is, and then how far its latencies miss."""
     curve = batch_curve(pool, goal.lengths()[0])
     loads = np.maximum.accumulate(curve["batch" if goal.closed else "rate"])
     each = (goal.load or 0.0) / replicas

@@ -1,4 +1,4 @@
-"""One search, from a scenario to its plans."""
+"""Runs the search for a scenario, and turns the best trials into plans."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ from tokenroof.base.workers import Advance, Workers
 from tokenroof.deploy.fleet_options import options_of
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.summary import replica_settings, tier_uses
+from tokenroof.deploy.variants import with_stored_dtypes
 from tokenroof.planning.candidates import Candidate
 from tokenroof.planning.device_choices import device_choices
 from tokenroof.planning.explanations import check_trace_fills, plan_warnings, why, why_not
@@ -25,7 +26,7 @@ from tokenroof.scenario.scenario import Scenario
 
 
 def plan(scenario: Scenario, library: Library, workers: Workers, progress: Advance | None = None) -> Plans:
-    stored = library.model(scenario.model_copy(update={"weight_dtype": None}))
+    stored = library.model(with_stored_dtypes(scenario))
     stored_dtype = stored.weight_dtype
     goal, candidates, warnings = device_choices(goal_of(scenario, stored), scenario, library)
     search = Search(goal, candidates, workers, progress or (lambda done, total: None))
@@ -120,7 +121,7 @@ def _pool(scenario: Scenario, goal: Goal, pool: Candidate, stored_dtype: str) ->
 
 
 def _context(goal: Goal, pool: Candidate) -> int:
-    """Room above the longest request that was seen, where the model and the memory allow it."""
+    """The max-model-len to launch with. It leaves room above the longest request, where that fits."""
     longest, most = goal.longest_context, pool.deployment.model.max_context or math.inf
     rounded = min(2 ** math.ceil(math.log2(longest)), max(most, longest))
     roomy = pool.max_model_len is None and pool.holds(int(rounded))
@@ -141,7 +142,7 @@ def _binding_limit(goal: Goal, trial: Trial) -> str:
 
 
 def _replay_options(scenario: Scenario, goal: Goal, trial: Trial) -> dict[str, Any]:
-    """Those with which `simulate` replays the trial's fleet."""
+    """The options with which `simulate` replays the trial's fleet."""
     searched = {*PlanOptions.model_fields, "hardware", "weight_dtype", "kv_dtype"}
     options = {name: value for name, value in scenario.given().items() if name not in searched}
     if goal.closed:

@@ -20,7 +20,7 @@ from tokenroof.serving.result import device_watts
 # Shares of the budget above which low-priority replicas are capped, and then all of them.
 _CAP_LOW_ABOVE, _CAP_ALL_ABOVE = 0.8, 0.89
 _CAP_SHARE_OF_TDP = 0.8  # POLCA takes up to a fifth off peak power
-# The most of the time that all may be capped, or any if a capped replica falls behind its traffic.
+# All replicas may be capped for this share of the time. If a cap overloads one, so may any.
 _RARELY = 0.01
 _READING_S, _MOST_READINGS = 2.0, 20_000
 
@@ -43,7 +43,7 @@ class PowerBudget:
 
 
 def power_budget(goal: Goal, trial: Trial, low_share: float, power_cap: float | None) -> PowerBudget:
-    """For an aggregated plan. Its replicas are taken to peak together as much as the simulated ones do."""
+    """The plan must be aggregated. Added replicas peak together as much as the simulated ones do."""
     pool = trial.design.pools[0]
     if (tdp := pool.deployment.device.tdp) is None:
         raise InputError(f"a power budget needs the TDP of {pool.hardware}; --set hardware.tdp.")

@@ -11,23 +11,23 @@ from tokenroof.planning.goal import Goal
 from tokenroof.planning.trials import Trial, TrialRunner
 from tokenroof.scenario.parsers import MOST_REPLICAS
 
-# A rough search ends within this factor of the edge, which a confirming one then meets in smaller steps.
+# A rough search ends within this factor of the answer. The confirming search takes smaller steps.
 _ROUGH_TOLERANCE, _FINE_STEP = 1.04, 1.025
 _FIRST_GROWTH = 1.2
 # A fleet this many times the estimate's that still misses is held back by latency, not by load.
 _HOPELESS = 12
 _MOST_REBALANCES = 2
-# Short runs are noisy, so what missed by less than this in one is tried again in a long one.
+# Short runs are noisy, so a fleet that misses by less than this factor is tried again in a long run.
 _NEARLY = 1.12
 
 
-class Order(NamedTuple):
+class SizingTask(NamedTuple):
     goal: Goal
     design: FleetDesign
     cutoff: float  # a score that is not worth reaching, because other plans are as good
 
 
-class Confirmation(NamedTuple):
+class ConfirmationTask(NamedTuple):
     goal: Goal
     rough: Trial
     cutoff: float
@@ -47,18 +47,18 @@ def bound(goal: Goal, design: FleetDesign) -> float:
     return math.inf if design.exceeded(goal, counts) else goal.score(design.least_bill(counts))
 
 
-def size_roughly(order: Order) -> Trial | None:
-    """A trial that passed, or else the last that did not; None if nothing was worth simulating."""
-    goal, design, cutoff = order
+def size_roughly(task: SizingTask) -> Trial | None:
+    """Sizes a design with short runs. It returns None if the design is not worth simulating."""
+    goal, design, cutoff = task
     runner = TrialRunner(goal, design, rough=True)
     if goal.load is None:
         return _most_load(runner, -cutoff)
     return Sizer(runner, goal.load, cutoff, _FIRST_GROWTH).least(design.least_counts(goal, goal.load))
 
 
-def confirm(order: Confirmation) -> Trial | None:
-    """From a rough answer, the nearest that holds in a long run with a margin."""
-    goal, rough, cutoff = order
+def confirm(task: ConfirmationTask) -> Trial | None:
+    """Finds the fleet nearest to a rough answer that passes in a long run, with a margin."""
+    goal, rough, cutoff = task
     if goal.has_trace and not goal.workload.seeded:  # that run was already the whole of it
         return rough
     runner = TrialRunner(goal, rough.design)
@@ -86,7 +86,7 @@ class Sizer:
         return not design.exceeded(goal, counts) and goal.score(design.least_bill(counts)) < self.cutoff
 
     def least(self, start: ReplicaCounts) -> Trial | None:
-        """Grow whichever pool is short until it passes, and then take back from each what it can spare."""
+        """Grows the pool that is short until the fleet passes, and then removes the replicas it can spare."""
         if not self.allowed(start):
             return None
         failed = [0] * len(start)
@@ -121,15 +121,15 @@ class Sizer:
         return trial
 
     def _nearly_passes(self, counts: ReplicaCounts, saved: int) -> bool:
-        """Asked only where the saving is more than the rough search's own error."""
+        """Tries a short run, but only if the saving is more than the rough search's own error."""
         if saved < sum(counts) * (_ROUGH_TOLERANCE**2 - 1):
             return False
-        glance = self.runner.roughly().trial(counts, self.load)
-        return glance.slo_ratio <= _NEARLY and not glance.overloaded
+        short_run = self.runner.roughly().trial(counts, self.load)
+        return short_run.slo_ratio <= _NEARLY and not short_run.overloaded
 
 
 def splits_of(goal: Goal, design: FleetDesign) -> list[ReplicaCounts]:
-    """Counts that use up the budget, the most promising first."""
+    """Replica counts that use up the budget, with the most promising first."""
 
     def most(counts: Callable[[int], ReplicaCounts]) -> int:
         return largest(lambda count: not design.exceeded(goal, counts(count)), MOST_REPLICAS)
@@ -153,7 +153,7 @@ def _most_load(runner: TrialRunner, to_beat: float) -> Trial | None:
         passed = found or passed
         if failed is None or (passed and not found and len(tried) > 1):
             break
-        # Move replicas to the pool that gave out first.
+        # Move replicas to the pool that missed first.
         place += 1 if 0 in _short_pools(failed) else -1
     return passed or failed
 

@@ -1,4 +1,4 @@
-"""Branch and bound over designs: the estimate bounds each, and simulation sizes the contenders."""
+"""Branch and bound over fleet designs. The estimate bounds each one, and simulation sizes the best."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,18 +11,25 @@ from tokenroof.deploy.fleet import Role
 from tokenroof.planning.candidates import Candidate, batch_limits
 from tokenroof.planning.fleet_designs import FleetDesign
 from tokenroof.planning.goal import Goal
-from tokenroof.planning.mixed_fleets import Mix, mix
-from tokenroof.planning.near_misses import at_its_best, by_distance, most_promising
-from tokenroof.planning.replica_counts import Confirmation, Order, bound, confirm, score, size_roughly
+from tokenroof.planning.mixed_fleets import MixTask, mix
+from tokenroof.planning.near_misses import by_distance, lowest_latency_trial, most_promising
+from tokenroof.planning.replica_counts import (
+    ConfirmationTask,
+    SizingTask,
+    bound,
+    confirm,
+    score,
+    size_roughly,
+)
 from tokenroof.planning.trials import Trial
 
 PLANS = 3
-# Designs go out in waves, each pruned by those before it. Their sizes do not depend on the workers,
-# and so neither do the results.
+# Designs are simulated in waves, and each wave is pruned by those before it. The waves' sizes do not
+# depend on the number of workers, so the results do not either.
 _WAVES = (2, 4, 8, 16, 16)
 _PHASES: tuple[Role, ...] = ("prefill", "decode")
 _RUNNER_UP = 1.5
-_CANDIDATES_A_POOL, _KINDS_IN_A_MIX = 2, 5
+_CANDIDATES_PER_POOL, _DEVICE_TYPES_IN_A_MIX = 2, 5
 
 
 @dataclass
@@ -49,7 +56,7 @@ class Search:
         split = list(self._disaggregated()) if goal.searches_disaggregation else []
         self.designs = len(pools) + len(split)
 
-        yield from self._in_waves(aggregated, rivals=PLANS)
+        yield from self._in_waves(aggregated, wanted_plans=PLANS)
         variants = [
             FleetDesign((pool.estimated(goal),))
             for trial in self._ranked(self.rough)[:1] or by_distance(goal, self.rough)[:2]
@@ -58,11 +65,11 @@ class Search:
         ]
         self._size([each for each in variants if each.pools[0].capacity.load], self._cutoff(self.rough, 1))
         yield
-        # A split or mixed fleet is more to run, so it is of interest only if it beats every plain one.
+        # A disaggregated or mixed fleet is harder to operate, so it must beat every plain one.
         plain = list(self.rough)
-        self._confirm(plain, rivals=1)
-        yield from self._in_waves(split, rivals=1, since=len(plain))
-        self._confirm(self.rough, rivals=PLANS)
+        self._confirm(plain, wanted_plans=1)
+        yield from self._in_waves(split, wanted_plans=1, since=len(plain))
+        self._confirm(self.rough, wanted_plans=PLANS)
         yield
         if goal.searches_mixed_fleets and goal.load is not None and not goal.closed:
             self._mix(aggregated)
@@ -72,7 +79,7 @@ class Search:
         return self._ranked(self.confirmed)
 
     def _ranked(self, trials: Sequence[Trial], with_variants: bool = False) -> list[Trial]:
-        """Those that passed, best first. Without variants, there is one of each sharding."""
+        """The trials that passed, best first. Without variants, there is one for each replica config."""
         goal, by_config = self.goal, dict[object, Trial]()
 
         def rank(trial: Trial) -> tuple[float, ...]:
@@ -85,12 +92,14 @@ class Search:
         return list(by_config.values())
 
     def try_the_quickest(self) -> None:
-        """After a search that found no plan. A lightly loaded fleet may still meet the SLO."""
-        self._quickest = list(self.workers(at_its_best, most_promising(self.goal, self._pools("both"))))
-        self._confirm(self._quickest, rivals=1)
+        """Call this if no plan was found. A lightly loaded fleet may still meet the SLO."""
+        self._quickest = list(
+            self.workers(lowest_latency_trial, most_promising(self.goal, self._pools("both")))
+        )
+        self._confirm(self._quickest, wanted_plans=1)
 
     def nearest_miss(self) -> Trial | None:
-        """Of a search that found no plan: the cheapest fleet that comes about as near as any can."""
+        """If no plan was found, the cheapest fleet that comes about as near to the SLO as any can."""
         goal = self.goal
         tried = [*self.confirmed, *(each for each in self.rough if not each.passed), *self._quickest]
         if (nearest := next(iter(by_distance(goal, tried)), None)) is None:
@@ -126,22 +135,22 @@ class Search:
             linked = [
                 pool for pool in self._pools(role) if pool.capacity.load and can_transfer(pool.deployment)
             ]
-            if (
-                role == "prefill"
-            ):  # a pipeline makes a prompt no quicker, so it is only for what needs the room
+            if role == "prefill":  # a pipeline makes a prompt no faster, so it is only used to fit the model
                 flat = {pool.hardware for pool in linked if pool.options["pp"] == 1}
                 linked = [each for each in linked if each.options["pp"] == 1 or each.hardware not in flat]
             by_dtypes: dict[tuple[str, str], list[Candidate]] = {}
-            for pool in sorted(linked, key=self._promise):
+            for pool in sorted(linked, key=self._estimated_score):
                 by_dtypes.setdefault(pool.dtypes, []).append(pool)
             pools.append(by_dtypes)
         for dtypes, senders in pools[0].items():
-            for pair in product(senders[:_CANDIDATES_A_POOL], pools[1].get(dtypes, [])[:_CANDIDATES_A_POOL]):
+            for pair in product(
+                senders[:_CANDIDATES_PER_POOL], pools[1].get(dtypes, [])[:_CANDIDATES_PER_POOL]
+            ):
                 yield FleetDesign(pair)
 
-    def _promise(self, pool: Candidate) -> tuple[float, float]:
-        """What a pool of it would take, whole replicas counted; and what it takes for each request."""
-        if pool.role == "prefill":  # the less of the limit is left for waiting, the idler it must be
+    def _estimated_score(self, pool: Candidate) -> tuple[float, float]:
+        """A sort key: the score of a pool with whole replicas, and then the score per request."""
+        if pool.role == "prefill":  # less time for waiting means that it must be less busy
             kept = pool.capacity.rate * (1 - pool.capacity.slo_ratio / 2)
             pool = replace(pool, capacity=pool.capacity._replace(load=kept, rate=kept))
         goal, alone = self.goal, FleetDesign((pool,))
@@ -150,15 +159,15 @@ class Search:
             return float(alone.exceeded(goal, (2,)) is not None), each
         return (0.0 if goal.closed else bound(goal, alone)), each
 
-    def _in_waves(self, designs: Sequence[FleetDesign], rivals: int, since: int = 0) -> Iterator[None]:
-        """They compete with the confirmed plans, and with the rough ones from `since` on."""
+    def _in_waves(self, designs: Sequence[FleetDesign], wanted_plans: int, since: int = 0) -> Iterator[None]:
+        """The designs compete with the confirmed plans, and with the rough trials from `since` on."""
         bounds = [bound(self.goal, design) for design in designs]
         # Of equal bounds, the design with the most to spare is the likeliest to reach it.
         order = sorted(
             range(len(designs)), key=lambda place: (round(bounds[place], 9), self._tightness(designs[place]))
         )
         for wave in _WAVES:
-            cutoff = self._cutoff([*self.confirmed, *self.rough[since:]], rivals)
+            cutoff = self._cutoff([*self.confirmed, *self.rough[since:]], wanted_plans)
             order = [place for place in order if bounds[place] < cutoff]
             self._size([designs[place] for place in order[:wave]], cutoff)
             order = order[wave:]
@@ -168,45 +177,45 @@ class Search:
         load = self.goal.load
         return load / design.most_load(design.least_counts(self.goal, load)) if load else 0.0
 
-    def _cutoff(self, trials: Sequence[Trial], rivals: int) -> float:
-        """Runners-up are wanted too, but not ones that are far behind."""
+    def _cutoff(self, trials: Sequence[Trial], wanted_plans: int) -> float:
+        """The score that a design must beat. Runners-up are wanted too, but not those far behind."""
         scores = [score(self.goal, trial) for trial in self._ranked(trials)]
         if not scores:
             return math.inf
         behind = scores[0] * (_RUNNER_UP if scores[0] > 0 else 1 / _RUNNER_UP)
-        return min([behind, *scores[rivals - 1 : rivals]]) - 1e-9
+        return min([behind, *scores[wanted_plans - 1 : wanted_plans]]) - 1e-9
 
     def _size(self, designs: Sequence[FleetDesign], cutoff: float) -> None:
-        orders = [Order(self.goal, design, cutoff) for design in designs]
-        self.rough += filter(None, self.workers(size_roughly, orders))
+        tasks = [SizingTask(self.goal, design, cutoff) for design in designs]
+        self.rough += filter(None, self.workers(size_roughly, tasks))
 
-    def _confirm(self, trials: Sequence[Trial], rivals: int) -> None:
-        """In order of their rough scores, which a long run seldom betters, until none could get a place."""
+    def _confirm(self, trials: Sequence[Trial], wanted_plans: int) -> None:
+        """Confirms trials in order of their rough scores, until no other one could win a place."""
         waiting = [each for each in self._ranked(trials, with_variants=True) if id(each) not in self._taken]
         while waiting:
-            cutoff = self._cutoff(self.confirmed, rivals)
+            cutoff = self._cutoff(self.confirmed, wanted_plans)
             waiting = [trial for trial in waiting if score(self.goal, trial) < cutoff]
-            places = max(1, rivals - len(self.best()))
+            places = max(1, wanted_plans - len(self.best()))
             wave, waiting = waiting[:places], waiting[places:]
             self._taken.update(map(id, wave))
             self.confirmed += filter(
-                None, self.workers(confirm, [Confirmation(self.goal, each, cutoff) for each in wave])
+                None, self.workers(confirm, [ConfirmationTask(self.goal, each, cutoff) for each in wave])
             )
 
     def _mix(self, aggregated: Sequence[FleetDesign]) -> None:
-        """Each device's best confirmed pool, and its most economical one."""
+        """Tries a mixed fleet of each device's best confirmed pool, or else of its cheapest one."""
         goal = self.goal
         leaders: dict[str, Candidate] = {}
         for trial in self.best():
             if trial.design.kind == "aggregated":
                 leaders.setdefault(trial.design.pools[0].hardware, trial.design.pools[0])
-        thrifty: dict[str, Candidate] = {}
+        cheapest: dict[str, Candidate] = {}
         for pool in sorted(
-            (design.pools[0] for design in aggregated), key=lambda each: self._promise(each)[1]
+            (design.pools[0] for design in aggregated), key=lambda each: self._estimated_score(each)[1]
         ):
-            thrifty.setdefault(pool.hardware, pool)
-        kinds = list((thrifty | leaders).values())[:_KINDS_IN_A_MIX]
+            cheapest.setdefault(pool.hardware, pool)
+        kinds = list((cheapest | leaders).values())[:_DEVICE_TYPES_IN_A_MIX]
         if len(kinds) > 1:
             self.confirmed += filter(
-                None, self.workers(mix, [Mix(goal, kinds, self._cutoff(self.confirmed, 1))])
+                None, self.workers(mix, [MixTask(goal, kinds, self._cutoff(self.confirmed, 1))])
             )

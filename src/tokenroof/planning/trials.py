@@ -24,8 +24,8 @@ _WHOLE_UP_TO, _LIGHT_UP_TO, _PART = 16, 128, 8
 _PART_MISMATCH = 1.05
 _LEAST_REQUESTS, _LIFETIMES, _TAIL_REQUESTS = 3000, 16, 150
 _ROUGH_DIVISOR, _FINE_FROM = 4, 12
-# The run is cut into batches, whose scatter gives a percentile's standard error. Another seed has an
-# error of its own, so the margin is this many times the root of two of them.
+# The run is cut into batches, whose scatter gives a percentile's standard error. A replay with
+# another seed has its own error, so the margin is this many standard errors of their difference.
 _BATCHES, _STANDARD_ERRORS = 8, 2.5
 # A final wait of this share of the run might be an overload under another seed.
 _DOUBTFUL_BACKLOG = 0.01
@@ -42,12 +42,12 @@ class Trial:
     slo_ratios: Mapping[str, float]  # each latency plus its margin, over its limit
     overloaded: bool
     rejected: bool
-    queues_to_start: bool  # rather than between tokens
+    queues_to_start: bool  # whether requests wait before their first token more than after it
     watts: tuple[float, ...]  # of each pool's mean device
     in_flight: float
     requests_per_s: float
     duration_s: float
-    missing_pools: tuple[int, ...]  # whose own requests miss a limit
+    pools_over_slo: tuple[int, ...]  # whose own requests miss a limit
 
     @property
     def slo_ratio(self) -> float:
@@ -68,7 +68,7 @@ class TrialRunner:
 
     goal: Goal
     design: FleetDesign
-    rough: bool = False  # a short run with no margin, which finds where to look
+    rough: bool = False  # whether runs are short and have no margin, to find where to look
 
     _started: list[Fleet[EnginePool]] = field(default_factory=list)  # shared with its rough copy
 
@@ -77,7 +77,7 @@ class TrialRunner:
 
     @property
     def engines(self) -> Fleet[EnginePool]:
-        """They are started once, and only if a trial is run."""
+        """The fleet with its step tables. They are built once, and only if a trial is run."""
         if not self._started:
             fleet = replace(self.design, router=self.goal.router)
             self._started.append(start_engines(fleet, self.goal.sample, 1 if self.goal.closed else None))
@@ -86,20 +86,20 @@ class TrialRunner:
     def trial(self, counts: ReplicaCounts, load: float) -> Trial:
         goal = self.goal
         if goal.has_trace:
-            return self._judged(counts, load, counts, len(goal.sample))
+            return self._run_trial(counts, load, counts, len(goal.sample))
         part = self.scaled_down(counts, load)
         requests = self.run_length(counts, part, load)
         if self.rough:
-            return self._judged(counts, load, part, requests // _ROUGH_DIVISOR)
-        trial = self._judged(counts, load, part, requests)
+            return self._run_trial(counts, load, part, requests // _ROUGH_DIVISOR)
+        trial = self._run_trial(counts, load, part, requests)
         # Where one more replica is a large step, a longer run that narrows the margin is worth its time.
         coarse = goal.load is not None and min(counts) < _FINE_FROM
         if coarse and not trial.overloaded and self._ratio_without_margin(trial) <= 1 < trial.slo_ratio:
-            return self._judged(counts, load, part, max(requests, min(4 * requests, MOST_REQUESTS)))
+            return self._run_trial(counts, load, part, max(requests, min(4 * requests, MOST_REQUESTS)))
         return trial
 
     def scaled_down(self, counts: ReplicaCounts, load: float) -> ReplicaCounts:
-        """The fewest replicas, from a handful up, that keep the pools in proportion."""
+        """The replicas to simulate: a small copy of the fleet, with its pools in proportion."""
         total = sum(counts)
         # Under a light load the whole fleet needs no longer a run, and a part of it would queue more.
         is_light = total <= _LIGHT_UP_TO and self.run_length(counts, counts, load) <= _LEAST_REQUESTS
@@ -120,12 +120,12 @@ class TrialRunner:
         return max(self.goal.workload.count or 0, round(min(wanted, MOST_REQUESTS)))
 
     def simulated(self, part: ReplicaCounts, fleet_load: float, scale: float, requests: int) -> Run:
-        """The part is this share of the fleet."""
+        """Simulates `part`, which is the share `scale` of the fleet."""
         goal, load = self.goal, fleet_load * scale
         clients = math.ceil(load - 1e-9) if goal.closed else None
         return run(self.engines.resized(part), goal.traffic(load, max(requests, 1), scale), clients)
 
-    def _judged(self, counts: ReplicaCounts, load: float, part: ReplicaCounts, requests: int) -> Trial:
+    def _run_trial(self, counts: ReplicaCounts, load: float, part: ReplicaCounts, requests: int) -> Trial:
         goal = self.goal
         scale = max(part / whole for part, whole in zip(part, counts, strict=True))
         finished = self.simulated(part, load, scale, requests)
@@ -138,7 +138,7 @@ class TrialRunner:
         window = steady_window(finished, times) if goal.workload.is_open_loop else None
         if goal.workload.is_open_loop and confirming and not (window or overloaded) and times.served.any():
             if 2 * requests <= _LONGEST_TRIAL:
-                return self._judged(counts, load, part, 2 * requests)
+                return self._run_trial(counts, load, part, 2 * requests)
             overloaded = True  # it has been filling all this time
         window = window or whole_run(times)
         latencies, slo_ratios = {}, {}
@@ -166,10 +166,10 @@ class TrialRunner:
             in_flight=float(np.nansum(present)) / seconds,
             requests_per_s=window.completed(times)[0] / seconds,
             duration_s=times.duration_s,
-            missing_pools=self._missing_pools(finished, times, window),
+            pools_over_slo=self._pools_over_slo(finished, times, window),
         )
 
-    def _missing_pools(self, finished: Run, times: Times, window: Window) -> tuple[int, ...]:
+    def _pools_over_slo(self, finished: Run, times: Times, window: Window) -> tuple[int, ...]:
         if self.design.kind != "mixed":
             return ()
         pools = np.where(window.requests, pool_numbers(finished), -1)
@@ -183,7 +183,7 @@ class TrialRunner:
         )
 
     def _percentile(self, values: Values) -> tuple[float, float]:
-        """And the margin that another seed is unlikely to pass."""
+        """The percentile, and a margin that a run with another seed is unlikely to exceed."""
         values, quantile = values[np.isfinite(values)], self.goal.slo.quantile
         if not values.size:
             return math.nan, 0.0

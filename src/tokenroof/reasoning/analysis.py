@@ -1,4 +1,4 @@
-"""One question of `reason`, from its scenario to its result."""
+"""Runs `reason`: from a scenario to its result."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,11 +12,12 @@ from tokenroof.base.errors import InputError
 from tokenroof.deploy.decode_methods import decoding_of
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.pools import pool_choices
+from tokenroof.deploy.variants import with_model
 from tokenroof.reasoning.comparison import price
-from tokenroof.reasoning.flop_counts import PAPER_RIDGE, ridge_of, tally_of
+from tokenroof.reasoning.flop_counts import PAPER_RIDGE, flop_counter, ridge_of
 from tokenroof.reasoning.result import Reasoning
 from tokenroof.reasoning.strategies import sampled, strategies_of
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 from tokenroof.scenario.scenario import Scenario, refuse_without
 
 if TYPE_CHECKING:
@@ -57,24 +58,28 @@ def _check(scenario: Scenario, has_results: bool) -> None:
 
 
 def _with_strategies(result: Reasoning, scenario: Scenario, library: Library) -> Reasoning:
-    ridge, tally, samples = result.ridge_flops_per_byte, tally_of(scenario, library), scenario.samples or 1
-    decoding_of(scenario, tally.model, partial(library.draft, scenario))  # for its refusals
-    counts = tally.counts(sampled(scenario.input_tokens, scenario.output_tokens, samples))
+    ridge, counter, samples = (
+        result.ridge_flops_per_byte,
+        flop_counter(scenario, library),
+        scenario.samples or 1,
+    )
+    decoding_of(scenario, counter.model, partial(library.draft, scenario))  # for its refusals
+    counts = counter.counts(sampled(scenario.input_tokens, scenario.output_tokens, samples))
     priced = [price(strategy, scenario, library, ridge) for strategy in strategies_of(scenario)]
     return replace(
         result,
-        model=tally.model.name,
+        model=counter.model.name,
         output_tokens=scenario.output_tokens,
         samples=samples,
         flops=float(counts.flops),
         eflops=float(counts.eflops(ridge)),
-        attention_overtakes_in_flops_tokens=tally.overtaking_length(scenario.input_tokens, 0.0),
-        attention_overtakes_in_eflops_tokens=tally.overtaking_length(scenario.input_tokens, ridge),
+        attention_overtakes_in_flops_tokens=counter.overtaking_length(scenario.input_tokens, 0.0),
+        attention_overtakes_in_eflops_tokens=counter.overtaking_length(scenario.input_tokens, ridge),
         strategies=[costs for costs, _ in priced],
         price_note=_price_note(scenario, library),
         warnings=[
             *result.warnings,
-            *_warnings(scenario, tally.model, shares=samples > 1),
+            *_warnings(scenario, counter.model, shares=samples > 1),
             *(text for _, warnings in priced for text in warnings),
         ],
     )
@@ -83,13 +88,13 @@ def _with_strategies(result: Reasoning, scenario: Scenario, library: Library) ->
 def _with_frontier(
     result: Reasoning, results: "Path | pl.DataFrame", scenario: Scenario, library: Library
 ) -> tuple[Reasoning, Scenario]:
-    """Also the scenario, with any model as the table leads to it."""
+    """Adds the frontier to the result. The scenario comes back with its model as the table names it."""
     from tokenroof.reasoning.frontiers import frontier_of, winner_changes
     from tokenroof.reasoning.grades import grade
 
     grading = grade(results, scenario, library, result.ridge_flops_per_byte)
-    frontier = frontier_of(grading.menus, scenario)
-    first = scenario.model_copy(update={"model": grading.menus[0].samples.spec})
+    frontier = frontier_of(grading.choices, scenario)
+    first = with_model(scenario, grading.choices[0].samples.spec)
     result = replace(
         result,
         task=scenario.task,
@@ -111,7 +116,10 @@ def _price_note(scenario: Scenario, library: Library) -> str | None:
 
 
 def _warnings(scenario: Scenario, model: Model, shares: bool) -> Iterator[str]:
-    if model.diffuses or {scenario.diffusion, scenario.speculation, scenario.draft_model} - {None, "none"}:
+    if model.is_diffusion or {scenario.diffusion, scenario.speculation, scenario.draft_model} - {
+        None,
+        "none",
+    }:
         yield "FLOPs and eFLOPs count plain decoding; only costs on hardware have speculation or diffusion."
     if scenario.chunk_tokens:
         yield "Chunked thinking forgets all but its carry-over; quality is not modelled."
@@ -120,7 +128,7 @@ def _warnings(scenario: Scenario, model: Model, shares: bool) -> Iterator[str]:
         for each in model.layer_blocks()
     ):
         yield "eFLOPs leave top-k's search out, as in Kinetics; only costs on hardware have it."
-    if shares and scenario.hardware and scenario.attention is None and not model.diffuses:
+    if shares and scenario.hardware and scenario.attention is None and not model.is_diffusion:
         yield "On hardware each sample reads its own copy of a shared context; --attention cascade shares it."
 
 
@@ -129,6 +137,6 @@ def _assumptions(scenario: Scenario) -> Iterator[str]:
         yield f"A budget counts {scenario.cost}, such as 1e15; for dollars, add --cost usd."
     if scenario.model is None:
         for name in sorted(scenario.model_fields_set & _OF_ONE_PROBLEM):
-            yield f"{spelt(name)} is not used without a MODEL, since the samples have their own lengths."
+            yield f"{flag_name(name)} is not used without a MODEL, since the samples have their own lengths."
     if scenario.hardware is None and scenario.ridge is None:
         yield f"The ridge is taken to be {PAPER_RIDGE:g}, as in Kinetics; give --ridge or --hardware."

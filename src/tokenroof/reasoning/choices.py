@@ -10,8 +10,9 @@ import numpy as np
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.variants import with_model
 from tokenroof.reasoning.estimators import majority_votes, pass_at_k
-from tokenroof.reasoning.flop_counts import tally_of
+from tokenroof.reasoning.flop_counts import flop_counter
 from tokenroof.reasoning.hardware_costs import BusyReplica, DoesNotFitError
 from tokenroof.reasoning.samples import Samples
 from tokenroof.reasoning.strategies import sampled
@@ -32,7 +33,7 @@ class Choice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Menu:
+class ModelChoices:
     samples: Samples
     choices: list[Choice]
     lacks_price: bool  # although something fits
@@ -46,10 +47,10 @@ class _Prices(NamedTuple):
     warnings: list[str]
 
 
-def menu_of(samples: Samples, scenario: Scenario, library: Library, ridge: float) -> Menu:
-    scenario = scenario.model_copy(update={"model": samples.spec})
+def model_choices(samples: Samples, scenario: Scenario, library: Library, ridge: float) -> ModelChoices:
+    scenario = with_model(scenario, samples.spec)
     try:
-        tally = tally_of(scenario, library)
+        counter = flop_counter(scenario, library)
     except InputError as error:
         raise InputError(f"the results' column model: {error}") from None
     sizes = _sizes(int(samples.counts.min()), scenario.samples)
@@ -64,7 +65,7 @@ def menu_of(samples: Samples, scenario: Scenario, library: Library, ridge: float
         cap: _dollars(lengths[lengths <= (cap or longest)], sizes, scenario, library)
         for cap in (None, *asked)
     }
-    warnings = [*tally.model.warnings, *(text for each in priced.values() for text in each.warnings)]
+    warnings = [*counter.model.warnings, *(text for each in priced.values() for text in each.warnings)]
 
     choices = []
     for cap, taken in uses.items():
@@ -73,14 +74,14 @@ def menu_of(samples: Samples, scenario: Scenario, library: Library, ridge: float
         voters = [size for size in taken if size > 1]
         votes = majority_votes(samples, voters, scenario.seed, cap) if voters and can_vote(samples) else {}
         for size in taken:
-            counts = tally.counts(sampled(scenario.input_tokens, tokens, size))
+            counts = counter.counts(sampled(scenario.input_tokens, tokens, size))
             dollars = np.interp(tokens, prices.lengths, prices.usd[sizes.index(size)])
             each = {"flops": counts.flops, "eflops": counts.eflops(ridge), "usd": dollars}
             costs = {kind: samples.mean(values) for kind, values in each.items()}
             choices.append(Choice("best-of-n" if size > 1 else "chain", size, cap, passing[size - 1], costs))
             if size in votes:
                 choices.append(Choice("majority-vote", size, cap, votes[size], costs))
-    return Menu(
+    return ModelChoices(
         samples, choices, any(each.fits and np.isnan(each.usd).all() for each in priced.values()), warnings
     )
 
@@ -118,20 +119,20 @@ def _dollars(lengths: Values, sizes: list[int], scenario: Scenario, library: Lib
     if scenario.hardware is None:
         return _Prices(lengths, usd, True, [])
 
-    def misfit(length: float) -> str:
+    def why_infeasible(length: float) -> str:
         try:
-            BusyReplica.holding(sampled(scenario.input_tokens, length, 1), scenario, library)
+            BusyReplica.for_stages(sampled(scenario.input_tokens, length, 1), scenario, library)
         except DoesNotFitError as error:
             return str(error)
         return ""
 
     count, warnings = len(lengths), []
-    if why := misfit(lengths[-1]):
-        count = bisect_left(lengths, True, key=lambda length: bool(misfit(length)))
+    if why := why_infeasible(lengths[-1]):
+        count = bisect_left(lengths, True, key=lambda length: bool(why_infeasible(length)))
         warnings = [f"A sample of {lengths[count]:,.0f} tokens or more has no price, as it {why}"]
     if count:
         stages = sampled(scenario.input_tokens, np.tile(lengths[:count], len(sizes)), np.repeat(sizes, count))
-        replica = BusyReplica.holding(stages, scenario, library)
+        replica = BusyReplica.for_stages(stages, scenario, library)
         usd[:, :count] = replica.costs(stages, replica.load).usd.reshape(len(sizes), -1)
         warnings += replica.warnings
     return _Prices(lengths, usd, count > 0, warnings)

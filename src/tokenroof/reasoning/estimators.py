@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokenroof.base.arrays import Values
-from tokenroof.reasoning.samples import Samples, Whole
+from tokenroof.reasoning.samples import Integers, Samples
 
 LEAST_GAIN = 0.005
 RESAMPLES = 1000
@@ -54,7 +54,7 @@ def vote_of_all(samples: Samples) -> Values:
     return _won(samples.problem, samples.answer, samples.correct)
 
 
-def _won(group: Whole, answer: Whole, correct: Values) -> Values:
+def _won(group: Integers, answer: Integers, correct: Values) -> Values:
     """For each group, the chance that its commonest answer is right. Blanks abstain, and ties are split."""
     kinds = int(answer.max()) + 2
     keys, ballots = np.unique((group * kinds + answer + 1) * 2 + correct, return_counts=True)

@@ -40,16 +40,16 @@ class FlopCounts(NamedTuple):
         return compute + ridge * (self.kv_read_bytes + self.state_bytes)
 
 
-class _Scan(NamedTuple):
-    """A query's pass over earlier tokens."""
+class _AttentionCost(NamedTuple):
+    """The cost of one query's attention to one earlier token."""
 
-    reach: AttentionPattern
-    flops: float  # for each of them
+    pattern: AttentionPattern
+    flops: float
     bytes: float
 
 
 @dataclass(frozen=True)
-class Tally:
+class FlopCounter:
     """Counts the work of one model."""
 
     model: Model
@@ -63,12 +63,12 @@ class Tally:
         shared_reads = stages.repeated * stages.output
         attention: Values = 0.0
         read: Values = 0.0
-        for scan in self._scans:
-            pairs = stages.sequences * _pairs(scan.reach, stages.context, end)
-            prefilled = stages.branches * _pairs(scan.reach, unread, stages.context)
-            attention = attention + scan.flops * (pairs + prefilled)
+        for cost in self._attention_costs:
+            pairs = stages.sequences * _pairs(cost.pattern, stages.context, end)
+            prefilled = stages.branches * _pairs(cost.pattern, unread, stages.context)
+            attention = attention + cost.flops * (pairs + prefilled)
             # Queries that each see their own part of a shared context cannot share a read of it.
-            read = read + scan.bytes * (pairs - shared_reads * _sees_all(scan.reach, end))
+            read = read + cost.bytes * (pairs - shared_reads * _sees_all(cost.pattern, end))
         generated = stages.sequences * stages.output
         return FlopCounts(
             flops=self._token_flops * generated + reading * scores,
@@ -79,12 +79,13 @@ class Tally:
         )
 
     def peak_kv_bytes(self, stages: Stages) -> float:
-        """With shared tokens held once, in the layers that still keep them all."""
+        """The peak KV cache size. Shared tokens count once, in the layers that still keep them all."""
         (footprint,) = stage_footprints(self.model, _WHOLE, self.kv_dtype)
         end = stages.context + stages.output
         apart = stages.sequences * footprint.per_sequence(end)
         whole = sum(
-            size * (reach.grows | _sees_all(reach, end)) for reach, size in footprint.kv_per_token.items()
+            size * (pattern.grows | _sees_all(pattern, end))
+            for pattern, size in footprint.kv_per_token.items()
         )
         return float(np.max(apart - whole * stages.repeated))
 
@@ -103,7 +104,7 @@ class Tally:
 
     @cached_property
     def _state_bytes(self) -> float:
-        """For each token, which rewrites the recurrent state and reads the fast weights."""
+        """The bytes for each token, which rewrites the recurrent state and reads the fast weights."""
         model = self.model
         states = (state_bytes(each, model, _WHOLE) for each in model.blocks() if isinstance(each, Recurrent))
         weights = (
@@ -116,18 +117,18 @@ class Tally:
         return sum(block.gradient_flops for block in self.model.blocks() if isinstance(block, FastWeights))
 
     @cached_property
-    def _scans(self) -> list[_Scan]:
+    def _attention_costs(self) -> list[_AttentionCost]:
         layers = Counter(block for block in self.model.blocks() if isinstance(block, Attention))
         return [
-            _Scan(scan.reach, count * scan.flops, count * scan.bytes)
+            _AttentionCost(cost.pattern, count * cost.flops, count * cost.bytes)
             for block, count in layers.items()
-            for scan in _scans_of(block, self.kv_dtype)
+            for cost in _attention_costs_of(block, self.kv_dtype)
         ]
 
 
-def tally_of(scenario: Scenario, library: Library) -> Tally:
+def flop_counter(scenario: Scenario, library: Library) -> FlopCounter:
     """An element of KV takes two bytes, as in the paper, unless the scenario says otherwise."""
-    return Tally(library.model(scenario), kv_dtype_named(stated(scenario.kv_dtype) or "bf16"))
+    return FlopCounter(library.model(scenario), kv_dtype_named(stated(scenario.kv_dtype) or "bf16"))
 
 
 def ridge_of(scenario: Scenario, library: Library) -> float:
@@ -139,26 +140,30 @@ def ridge_of(scenario: Scenario, library: Library) -> float:
     )
 
 
-def _scans_of(block: Attention, kv_dtype: Dtype) -> Iterator[_Scan]:
-    scan = _Scan(block.reach, block.heads * block.decode_flops, block.kv_elements * kv_dtype.bytes)
-    yield scan
+def _attention_costs_of(block: Attention, kv_dtype: Dtype) -> Iterator[_AttentionCost]:
+    cost = _AttentionCost(block.pattern, block.heads * block.decode_flops, block.kv_elements * kv_dtype.bytes)
+    yield cost
     if block.indexer:
-        yield _Scan(FULL, 2.0 * block.indexer.heads * block.indexer.head_dim, index_bytes(block, _WHOLE))
+        yield _AttentionCost(
+            FULL, 2.0 * block.indexer.heads * block.indexer.head_dim, index_bytes(block, _WHOLE)
+        )
     elif block.search_block > 1:
         # One key stands for each block, and no value is read.
-        yield _Scan(FULL, scan.flops / (2 * block.search_block), scan.bytes / (2 * block.search_block))
+        yield _AttentionCost(
+            FULL, cost.flops / (2 * block.search_block), cost.bytes / (2 * block.search_block)
+        )
 
 
-def _sees_all(reach: AttentionPattern, context: Values) -> Values:
-    """Top-k is taken to share no reads even then, as in Kinetics."""
-    return reach == FULL or (not reach.grows) & (context <= reach.span)
+def _sees_all(pattern: AttentionPattern, context: Values) -> Values:
+    """Whether every query sees the whole context. Top-k is taken never to, as in Kinetics."""
+    return pattern == FULL or (not pattern.grows) & (context <= pattern.span)
 
 
-def _pairs(reach: AttentionPattern, start: Values, end: Values) -> Values:
+def _pairs(pattern: AttentionPattern, start: Values, end: Values) -> Values:
     """Kinetics integrates over positions, so a query counts its own key as a half."""
 
     def up_to(context: Values) -> Values:
-        return (reach.pairs(context) + reach.pairs(np.maximum(context - 1, 0.0))) / 2
+        return (pattern.pairs(context) + pattern.pairs(np.maximum(context - 1, 0.0))) / 2
 
     return up_to(end) - up_to(start)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenroof.base.arrays import Values
-from tokenroof.reasoning.choices import Choice, Menu, is_allowed
+from tokenroof.reasoning.choices import Choice, ModelChoices, is_allowed
 from tokenroof.reasoning.estimators import intervals, resampled
 from tokenroof.scenario.options.reason import MOST_BUDGETS
 from tokenroof.scenario.scenario import Scenario
@@ -54,24 +54,24 @@ class _Outcome(NamedTuple):
         return round(float(self.accuracy.mean()), _DIGITS), self.answered > 0, -self.spent
 
 
-def frontier_of(menus: Sequence[Menu], scenario: Scenario) -> list[BudgetPoint]:
-    allowed = [[choice for choice in menu.choices if is_allowed(choice, scenario)] for menu in menus]
+def frontier_of(models: Sequence[ModelChoices], scenario: Scenario) -> list[BudgetPoint]:
+    allowed = [[choice for choice in model.choices if is_allowed(choice, scenario)] for model in models]
     costs = [np.array([choice.costs[scenario.cost] for choice in choices]) for choices in allowed]
-    names = [menu.samples.name for menu in menus]
+    names = [model.samples.name for model in models]
     budgets = scenario.budget or _log_grid(np.concatenate(costs))
     follow = _oracle if scenario.policy == "oracle" else _fixed
     outcomes = [[follow(*each, budget) for each in zip(allowed, costs, strict=True)] for budget in budgets]
 
     problems = costs[0].shape[1]
     accuracies = np.array([[outcome.accuracy for outcome in row] for row in outcomes])
-    draws = resampled(accuracies.reshape(-1, problems), scenario.seed).reshape(len(budgets), len(menus), -1)
+    draws = resampled(accuracies.reshape(-1, problems), scenario.seed).reshape(len(budgets), len(models), -1)
     points = []
     for budget, row, means in zip(budgets, outcomes, draws.round(_DIGITS), strict=True):
         merits = [outcome.merit for outcome in row]
         place = merits.index(max(merits))
         best, (low, high) = row[place], intervals(means, problems)[place]
         choice = best.choice if best.answered else None
-        is_contest = best.answered and problems > 1 and len(menus) > 1
+        is_contest = best.answered and problems > 1 and len(models) > 1
         points.append(
             BudgetPoint(
                 budget=budget,

@@ -10,7 +10,7 @@ import numpy as np
 from tokenroof.base.arrays import known
 from tokenroof.base.errors import InputError
 from tokenroof.deploy.library import Library
-from tokenroof.reasoning.choices import Menu, can_vote, menu_of
+from tokenroof.reasoning.choices import ModelChoices, can_vote, model_choices
 from tokenroof.reasoning.estimators import intervals, pass_at_k, resampled, saturation, vote_of_all
 from tokenroof.reasoning.result import Accuracy, GradedModel
 from tokenroof.reasoning.samples import read_samples
@@ -24,7 +24,7 @@ _FEW_PROBLEMS = 20
 
 @dataclass(frozen=True)
 class Grading:
-    menus: list[Menu]
+    choices: list[ModelChoices]
     models: list[GradedModel]
     warnings: list[str]
 
@@ -36,19 +36,19 @@ def grade(source: "Path | pl.DataFrame", scenario: Scenario, library: Library, r
     for samples in graded:
         if scenario.selection == "majority-vote" and not can_vote(samples):
             raise InputError(f"a majority vote needs the answers of {samples.name}; fill a column answer.")
-    menus = [menu_of(samples, scenario, library, ridge) for samples in graded]
-    if scenario.cost == "usd" and any(menu.lacks_price for menu in menus):
+    models = [model_choices(samples, scenario, library, ridge) for samples in graded]
+    if scenario.cost == "usd" and any(model.lacks_price for model in models):
         raise InputError(
             f"{scenario.hardware} has no known {scenario.price_basis} price; give --usd-per-device-hour, or "
             "--price-basis owned with --purchase-usd."
         )
-    warnings += [*_assumptions(menus, scenario), *_of_models(menus)]
-    return Grading(menus, [_graded_model(menu, scenario.seed) for menu in menus], warnings)
+    warnings += [*_assumptions(models, scenario), *_of_models(models)]
+    return Grading(models, [_graded_model(model, scenario.seed) for model in models], warnings)
 
 
-def _graded_model(menu: Menu, seed: int) -> GradedModel:
-    samples = menu.samples
-    means = resampled(np.array([choice.accuracy for choice in menu.choices]), seed)
+def _graded_model(model: ModelChoices, seed: int) -> GradedModel:
+    samples = model.samples
+    means = resampled(np.array([choice.accuracy for choice in model.choices]), seed)
     accuracies = [
         Accuracy(
             strategy=choice.strategy,
@@ -61,7 +61,7 @@ def _graded_model(menu: Menu, seed: int) -> GradedModel:
             eflops=float(choice.costs["eflops"].mean()),
             usd=known(choice.costs["usd"].mean()),
         )
-        for choice, (low, high) in zip(menu.choices, intervals(means, len(samples.counts)), strict=True)
+        for choice, (low, high) in zip(model.choices, intervals(means, len(samples.counts)), strict=True)
     ]
     passing = pass_at_k(samples)
     return GradedModel(
@@ -80,23 +80,23 @@ def _graded_model(menu: Menu, seed: int) -> GradedModel:
     )
 
 
-def _of_models(menus: Sequence[Menu]) -> Iterator[str]:
+def _of_models(models: Sequence[ModelChoices]) -> Iterator[str]:
     """A warning that does not hold for all the models says which it is about."""
-    for menu in menus:
-        for text in menu.warnings:
-            is_common = all(text in other.warnings for other in menus)
-            yield text if is_common or menu.samples.name in text else f"{menu.samples.name}: {text}"
+    for model in models:
+        for text in model.warnings:
+            is_common = all(text in other.warnings for other in models)
+            yield text if is_common or model.samples.name in text else f"{model.samples.name}: {text}"
 
 
-def _assumptions(menus: Sequence[Menu], scenario: Scenario) -> Iterator[str]:
+def _assumptions(models: Sequence[ModelChoices], scenario: Scenario) -> Iterator[str]:
     yield "pass@k and best of N assume a perfect verifier that costs nothing; a majority vote needs none."
     if scenario.policy == "oracle":
         yield "The oracle knows each problem's best strategy beforehand, so it is an upper bound."
     if "input_tokens" not in scenario.model_fields_set:
         yield f"Prompts are taken to have {scenario.input_tokens:,} tokens; give --input-tokens."
-    if (problems := len(menus[0].samples.counts)) < _FEW_PROBLEMS:
+    if (problems := len(models[0].samples.counts)) < _FEW_PROBLEMS:
         yield f"With so few problems ({problems}), the intervals understate the uncertainty."
-    for samples in (menu.samples for menu in menus):
+    for samples in (model.samples for model in models):
         fewest, most = samples.counts.min(), samples.counts.max()
         if fewest < max(most, scenario.samples or 1):
             few = f"{fewest:,} sample{'s' * int(fewest > 1)}"

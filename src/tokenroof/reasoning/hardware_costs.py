@@ -11,22 +11,13 @@ from tokenroof.base.errors import InputError
 from tokenroof.cost.power import idle_watts
 from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.library import Library
-from tokenroof.deploy.pools import pinned
+from tokenroof.deploy.variants import after_first_prefill, offline, with_chosen_settings, without_cascade
 from tokenroof.reasoning.strategies import Stages
-from tokenroof.scenario.options.replica import PriceOptions
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.estimator import Evaluation, Infeasible, Points, evaluate_rows
 from tokenroof.steady.modes import admissible
 
 _METRICS = ("requests_per_s", "running_requests", "tpot_ms", "usd_per_request", "energy_j_per_request")
-# What a separate verifier keeps of the scenario: the site and the hardware, but nothing that suits one model.
-_SITE_OPTIONS = (
-    *("hardware", "with_", "engine", "engine_version", "gpu_memory_utilization"),
-    *("concurrency", "power_cap_w", "profile", *PriceOptions.model_fields),
-)
-# No traffic that a scenario file describes applies, and a sequence's cached tokens are its own.
-_STEADY = {"mode": "offline", "trace": None, "workload": None, "prefix_tokens": 0, "prefix_caching": False}
-_NO_IMAGES = {"image_tokens": None, "images": None}
 _SETTLED = 1e-3
 _MOST_ROUNDS = 50
 
@@ -36,7 +27,7 @@ class DoesNotFitError(Exception):
 
 
 class StageCosts(NamedTuple):
-    """For one problem, with an entry for each stage. NaN is an unknown."""
+    """The costs for one problem, with an entry for each stage. NaN is an unknown."""
 
     seconds: Values  # from the stage's start to its end
     token_s: Values  # between two tokens of a sequence
@@ -58,17 +49,14 @@ class BusyReplica:
     warnings: dict[str, None]  # in the order of their first appearance
 
     @classmethod
-    def holding(cls, stages: Stages, scenario: Scenario, library: Library) -> "BusyReplica":
-        scenario = scenario.model_copy(update=_STEADY)
-        points = _points(stages.spread(), np.nan, follows=False)
+    def for_stages(cls, stages: Stages, scenario: Scenario, library: Library) -> "BusyReplica":
+        scenario = offline(scenario)
+        points = _points(stages.as_arrays(), np.nan, follows=False)
         longest = points.take(np.argmax(points.input_tokens + points.output_tokens, keepdims=True))
         # A sequence that has nothing to share with attends as usual.
-        alone = (
-            scenario.model_copy(update={"attention": None}) if scenario.attention == "cascade" else scenario
-        )
-        (outcome,) = _answers(alone, longest, library)
+        (outcome,) = _evaluations(without_cascade(scenario), longest, library)
         return cls(
-            pinned(scenario, outcome.pool.deployment),
+            with_chosen_settings(scenario, outcome.pool.deployment),
             library,
             outcome.pool,
             dict.fromkeys(outcome.warnings),
@@ -81,22 +69,23 @@ class BusyReplica:
 
     def costs(self, stages: Stages, load: Values, warns: bool = True) -> StageCosts:
         """The first sequence of each branch prefills its context, and the others find it cached."""
-        stages = stages.spread()
+        stages = stages.as_arrays()
         followers = stages.sequences - stages.branches
         own = _points(stages, load, follows=False)
-        first = other = self._metrics(own, warns)
+        first = other = self._metrics(self.scenario, own, warns)
         if self.scenario.image_tokens:  # which pass the encoder only with the prompt's first prefill
-            later = self._metrics(own, warns, **_NO_IMAGES)
+            later = self._metrics(after_first_prefill(self.scenario), own, warns)
             first = {
                 name: np.where(stages.cached < stages.prompt, first[name], later[name]) for name in first
             }
         shares, sibling = self.scenario.attention == "cascade", first
         if shares and np.any(stages.branches > 1):  # of which only the first holds and reads the prompt
-            prompt = {"prefix_caching": True, "prefix_tokens": int(stages.prompt[0]), "prefixes": 1}
-            sibling = self._metrics(own, warns, **prompt, **_NO_IMAGES)
+            sibling = self._metrics(
+                after_first_prefill(self.scenario, True, int(stages.prompt[0])), own, warns
+            )
         if followers.any():
             other = self._metrics(
-                _points(stages, load, follows=True), warns, prefix_caching=shares, **_NO_IMAGES
+                after_first_prefill(self.scenario, shares), _points(stages, load, follows=True), warns
             )
 
         def total(name: str) -> Values:
@@ -143,9 +132,9 @@ class BusyReplica:
             joules=costs.joules + device_s * watts,
         )
 
-    def _metrics(self, points: Points, warns: bool, **changes: object) -> dict[str, Values]:
+    def _metrics(self, scenario: Scenario, points: Points, warns: bool) -> dict[str, Values]:
         metrics = {name: np.empty(len(points.input_tokens)) for name in (*_METRICS, "room", "bottleneck")}
-        for outcome in _answers(self.scenario.model_copy(update=changes), points, self.library):
+        for outcome in _evaluations(scenario, points, self.library):
             room = np.maximum(admissible(outcome.pool.memory, outcome.lengths), 1.0)
             found = outcome.metrics | {"room": room, "bottleneck": outcome.bottleneck}
             for name, values in metrics.items():
@@ -160,14 +149,6 @@ class BusyReplica:
         }
 
 
-def verifier_scenario(scenario: Scenario) -> Scenario:
-    if scenario.verifier is None:
-        return scenario
-    kept = {name: value for name, value in scenario.given().items() if name in _SITE_OPTIONS}
-    changes = {path: value for path, value in scenario.set.items() if path.startswith("hardware.")}
-    return Scenario().model_copy(update={**kept, "model": scenario.verifier, "set": changes})
-
-
 def _points(stages: Stages, load: Values, follows: bool) -> Points:
     """The cost model needs a token to start from, and scoring a context yields one."""
     cached = stages.context if follows else stages.cached
@@ -175,7 +156,7 @@ def _points(stages: Stages, load: Values, follows: bool) -> Points:
     return Points(np.maximum(stages.context, 1.0), np.maximum(stages.output, 1.0), cached, concurrency)
 
 
-def _answers(scenario: Scenario, points: Points, library: Library) -> Iterator[Evaluation]:
+def _evaluations(scenario: Scenario, points: Points, library: Library) -> Iterator[Evaluation]:
     for outcome in evaluate_rows(scenario, points, library):
         if isinstance(outcome, Infeasible):
             raise InputError(outcome.reason) if outcome.pool is None else DoesNotFitError(outcome.reason)

@@ -28,27 +28,27 @@ _GRADES = {
     **dict.fromkeys(("0", "false", "f", "no", "n", "incorrect", "wrong", "fail"), False),
 }
 
-Whole = NDArray[np.int64]
+Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Samples:
-    """One model's, in the order of their problems."""
+    """One model's samples, in the order of their problems."""
 
     name: str  # as the table has it
     spec: str  # as MODEL would be written here
-    problem: Whole  # counted from 0
+    problem: Integers  # counted from 0
     output_tokens: Values
     correct: NDArray[np.bool_]
-    answer: Whole  # equal answers have one number, and a blank has -1
+    answer: Integers  # equal answers have one number, and a blank has -1
     probes: pl.Series
 
     @cached_property
-    def counts(self) -> Whole:
+    def counts(self) -> Integers:
         return np.bincount(self.problem)
 
     def mean(self, values: Values) -> Values:
-        """Over each problem's samples."""
+        """The mean over each problem's samples."""
         return np.bincount(self.problem, weights=values) / self.counts
 
     def right_within(self, cap: int | None) -> NDArray[np.bool_]:
@@ -126,7 +126,7 @@ def _text(table: InputTable, column: str) -> pl.Series:
 
 
 def _plain(cells: pl.Series, column: str) -> pl.Series:
-    """With one spelling of what looks alike, such as 7 and 7.0, or a space and a no-break space."""
+    """Gives one spelling to what looks alike, such as 7 and 7.0, or a space and a no-break space."""
     if column in ("problem", "task"):
         cells = cells.str.normalize("NFKC").str.to_lowercase()
     if column in ("problem", "task", "answer"):
@@ -148,7 +148,7 @@ def _of_task(rows: pl.DataFrame, task: str | None, path: Path) -> tuple[pl.DataF
 
 
 def _meant_by(model: str, specs: dict[str, str], path: Path) -> list[str]:
-    """By its name in the table, or else by any other name of the same catalog entry or file."""
+    """Finds the model by its name in the table, or by any other name of the same catalog entry or file."""
 
     def identity(spec: str) -> str:
         return catalog.find(spec) or os.path.normpath(Path(spec).absolute())

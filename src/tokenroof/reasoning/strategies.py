@@ -9,7 +9,7 @@ import numpy as np
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
 from tokenroof.scenario.options.reason import MOST_STAGES
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 from tokenroof.scenario.scenario import Scenario, refuse_without
 
 # Options that mean nothing without another.
@@ -43,8 +43,8 @@ class Stages(NamedTuple):
         """The tokens that sharing saves."""
         return self.sequences * self.context - self.distinct
 
-    def spread(self) -> "Stages":
-        """With every field an array of one length."""
+    def as_arrays(self) -> "Stages":
+        """Makes every field an array of the same length."""
         return Stages(*np.broadcast_arrays(*(np.atleast_1d(np.asarray(each, dtype=float)) for each in self)))
 
 
@@ -67,7 +67,7 @@ def sampled(prompt: Values, output: Values, samples: Values) -> Stages:
 
 
 def strategies_of(scenario: Scenario) -> Iterator[Strategy]:
-    """One chain, and whichever others the options ask for. In each, a line of thought is as long."""
+    """One chain, and any other strategies that the options ask for. Each sample has the same length."""
     _check(scenario)
     prompt, output, samples = scenario.input_tokens, scenario.output_tokens, scenario.samples or 1
     yield Strategy("chain", f"one chain of {output:,} tokens", sampled(prompt, output, 1))
@@ -87,7 +87,7 @@ def strategies_of(scenario: Scenario) -> Iterator[Strategy]:
 def _check(scenario: Scenario) -> None:
     for name, needed in _NEEDS.items():
         if not getattr(scenario, needed):
-            refuse_without(spelt(needed), scenario, name)
+            refuse_without(flag_name(needed), scenario, name)
     if scenario.answer_tokens > scenario.output_tokens:
         raise InputError("answer-tokens exceeds output-tokens; the answer ends the output, so lower it.")
 

@@ -1,1 +1,1 @@
-"""Steady-state answers: fit, estimate and sweep."""
+"""Closed-form results for a steady load: fit, estimate and sweep."""

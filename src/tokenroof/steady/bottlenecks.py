@@ -1,4 +1,4 @@
-"""What holds an estimate back: a resource of the hardware, or a limit on the batch."""
+"""The bottleneck of an estimate: a resource of the hardware, or a limit on the batch."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +13,7 @@ from tokenroof.steady.modes import Lengths, SteadyState, steady_rate
 
 # Where requests queue behind a limit, it is the bottleneck if doubling it serves this much more.
 _WORTH_RAISING = 1.05
-_ENDLESS_KV_TOKENS = 10**15
+_UNLIMITED_KV_TOKENS = 10**15
 
 
 def bottleneck(mode: str, memory: MemoryBudget, lengths: Lengths, asked: Values, run: SteadyState) -> Values:
@@ -26,7 +26,9 @@ def bottleneck(mode: str, memory: MemoryBudget, lengths: Lengths, asked: Values,
     queued = run.running < asked * (1 - 1e-9)
     to_beat = np.where(queued, _WORTH_RAISING, 1 / (1 - share / 2))  # else, doubling that resource
     demand = np.nan_to_num(asked, nan=np.inf if mode == "offline" else 1.0)
-    rate, running = (np.broadcast_to(each, asked.shape) for each in (run.running / run.life, run.running))
+    rate, running = (
+        np.broadcast_to(each, asked.shape) for each in (run.running / run.service_s, run.running)
+    )
     for name, binds, changes in _batch_limits(mode, memory, lengths, run, demand):
         if (rows := np.flatnonzero(np.broadcast_to(binds, asked.shape))).size:
             raised = replace(memory, deployment=replace(memory.deployment, **changes))
@@ -42,27 +44,27 @@ def _busiest_resource(run: SteadyState) -> tuple[Values, Values]:
     first, second = run.phases
     worst: Values = 0
     most: Values = 0.0
-    for index, (one, other) in enumerate(zip(first.spent.limits, second.spent.limits, strict=True)):
+    for index, (one, other) in enumerate(zip(first.cost.breakdown, second.cost.breakdown, strict=True)):
         seconds = first.rounds * one + second.rounds * other
         worst, most = np.where(seconds > most, index, worst), np.maximum(seconds, most)
-    return worst, most / run.life
+    return worst, most / run.service_s
 
 
 def _batch_limits(
     mode: str, memory: MemoryBudget, lengths: Lengths, run: SteadyState, demand: Values
 ) -> Iterator[tuple[str, Values, dict[str, Any]]]:
-    """Each with the rows that it may hold back, and the change to the deployment that raises it."""
+    """Each limit, the rows where it may bind, and the change to the deployment that raises it."""
     deployment = memory.deployment
     short = run.running < demand * (1 - 1e-9)
-    endless = np.isinf(demand)  # whose batch is the most that the KV capacity and the engine's limit allow
+    offline = np.isinf(demand)  # whose batch is the most that the KV capacity and the engine's limit allow
     engine_limit = deployment.sampled_sequences * deployment.sharding.ranks
-    full = run.kv_limited | (endless & (run.running < engine_limit))
+    full = run.kv_limited | (offline & (run.running < engine_limit))
     # Both limits are raised, or one that is close behind would hide the gain.
-    unlimited = {"kv_tokens": _ENDLESS_KV_TOKENS, "max_sequences": None}
+    unlimited = {"kv_tokens": _UNLIMITED_KV_TOKENS, "max_sequences": None}
     yield "kv_capacity", short & full, unlimited
-    has_limit = endless | (deployment.max_sequences is not None)
+    has_limit = offline | (deployment.max_sequences is not None)
     yield "max_num_seqs", short & ~full & has_limit, unlimited
     is_stated = deployment.token_budget != deployment.engine.default_limits(deployment.device).tokens
     splits_prompts = lengths.input_tokens - lengths.cached_tokens > deployment.token_budget
-    binds = (short & ~run.kv_limited & ~endless) | (splits_prompts & is_stated)
+    binds = (short & ~run.kv_limited & ~offline) | (splits_prompts & is_stated)
     yield "max_num_batched_tokens", binds, {"token_budget": 2 * deployment.token_budget}

@@ -9,15 +9,15 @@ from tokenroof.base.arrays import Values
 from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.slo import Slo
 from tokenroof.steady.metrics import speed_metrics
-from tokenroof.steady.modes import Lengths, closed_loop, endless_queue
+from tokenroof.steady.modes import Lengths, closed_loop, offline_queue
 
 _BATCHES = np.unique(np.rint(np.geomspace(1, 16384, 90)))
 
 
 class Capacity(NamedTuple):
-    """Of one replica, at the largest batch whose mean latencies are within the SLO."""
+    """What one replica serves at the largest batch whose mean latencies are within the SLO."""
 
-    load: float  # requests a second, or clients; 0 if no batch is within the SLO
+    load: float  # requests per second, or clients; 0 if no batch is within the SLO
     rate: float
     batch: float
     watts: float  # of a device
@@ -29,13 +29,13 @@ def batch_curve(pool: Pool, lengths: Lengths) -> dict[str, Values]:
     run = closed_loop(pool.memory, lengths, _BATCHES)
     metrics = speed_metrics(run, lengths, pool.devices) | {"batch": _BATCHES}
     # A benchmark has an opening burst and last stragglers. A server's rate leaves them out.
-    metrics["rate"] = run.running / run.life
+    metrics["rate"] = run.running / run.service_s
     runs = run.running >= _BATCHES * 0.75
     return {name: np.broadcast_to(values, _BATCHES.shape)[runs] for name, values in metrics.items()}
 
 
 def capacity_of(pool: Pool, mean: Lengths, long_prompt: Lengths, slo: Slo, clients: float | None) -> Capacity:
-    """For the pool's role. The long prompt, which is at the SLO's percentile, must meet the TTFT limit."""
+    """The capacity in the pool's role. `long_prompt` is at the SLO's percentile and must meet its TTFT."""
     ttft_ms, tpot_ms = (slo.limits.get(name, math.inf) for name in ("ttft_ms", "tpot_ms"))
     ttft_ratio = 0.0
     if pool.role == "decode":  # which receives the KV cache of the whole prompt
@@ -44,7 +44,7 @@ def capacity_of(pool: Pool, mean: Lengths, long_prompt: Lengths, slo: Slo, clien
         ttft_ratio = float(closed_loop(pool.memory, long_prompt, 1.0).ttft) * 1e3 / ttft_ms
     if pool.role == "prefill":
         mean = mean._replace(output_tokens=1.0)
-        run = endless_queue(pool.memory, mean, _BATCHES[-1])
+        run = offline_queue(pool.memory, mean, _BATCHES[-1])
         watts = float(speed_metrics(run, mean, pool.devices)["power_w_per_device"])
         rate = float(run.requests_per_s) * (ttft_ratio <= 1)
         return Capacity(rate, rate, float(run.running), watts, ttft_ratio)

@@ -1,4 +1,4 @@
-"""More of an estimate that fits: its operators, and its figures as more users share the replica."""
+"""Details of an estimate that a page draws: its operators, and its metrics as the concurrency rises."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def explained_steps(scenario: Scenario, library: Library) -> list[StepTime]:
 
 
 def load_curve(estimate: Estimate, scenario: Scenario, library: Library) -> tuple[Values, dict[str, Values]]:
-    """Rising counts of users, the estimate's own among them, and the metrics of its pool at each."""
+    """Rising concurrencies, which include the estimate's own, and the pool's metrics at each."""
     most = max(estimate.concurrency, min(estimate.max_concurrency, _MOST_USERS))
     users = np.unique(np.append(np.geomspace(1, most, _POINTS).round(), estimate.concurrency))
     pool = evaluate_scenario(scenario, library)[1]

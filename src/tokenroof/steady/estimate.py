@@ -1,4 +1,4 @@
-"""One estimate, with the memory and the steps behind it."""
+"""The result of `estimate`: its metrics, its memory use and the time of its steps."""
 
 from dataclasses import dataclass
 

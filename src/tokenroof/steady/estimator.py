@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
 from tokenroof.cost.memory import MemoryBudget
-from tokenroof.cost.placement import has_spilled
+from tokenroof.cost.placement import has_overflowed
 from tokenroof.deploy.deployments import keeps_prefix_apart, with_cached_tokens
 from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.library import Library
@@ -33,13 +33,12 @@ from tokenroof.steady.modes import MODES, Lengths, SteadyState, admissible
 
 # Points priced at once: enough to hide Python's cost, few enough that the arrays stay in the CPU's cache.
 _CHUNK = 8192
-_DOES_NOT_FIT = "does not fit"
 
 RowIndices = NDArray[np.intp]
 
 
 class Points(NamedTuple):
-    """Equally long arrays of floats. A concurrency that is not given is NaN."""
+    """Workloads, as equally long arrays of floats. A concurrency that is not given is NaN."""
 
     input_tokens: Values
     output_tokens: Values
@@ -116,11 +115,11 @@ def evaluate(pool: Pool, mode: str, points: Points, api: ApiPrices | None = None
 def evaluate_rows(
     scenario: Scenario, points: Points, library: Library, device: Device | None = None
 ) -> Iterator[Evaluation | Infeasible]:
-    """Each row on the pool that is chosen for it. A fault of the scenario raises before any row comes back.
+    """Evaluates each row on the pool that is chosen for it. A bad scenario raises before the first row.
 
     `device` takes the place of the scenario's hardware.
     """
-    library.model(scenario)  # whose faults are told before the device's
+    library.model(scenario)  # so that an error in the model is reported before one in the device
     if not keeps_prefix_apart(scenario, library.device(scenario)):
         yield from _on_chosen_pools(scenario, points, pool_choices(scenario, library, device=device))
         return
@@ -134,7 +133,7 @@ def evaluate_rows(
 def evaluate_scenario(
     scenario: Scenario, library: Library, device: Device | None = None
 ) -> tuple[Evaluation | Infeasible, Pool]:
-    """For the scenario's own workload. It is infeasible only if it does not fit; any other fault raises."""
+    """Evaluates the scenario's own workload. It is infeasible if it does not fit; other errors raise."""
     outcome = next(evaluate_rows(scenario, Points.of(scenario), library, device))
     if outcome.pool is None:
         assert isinstance(outcome, Infeasible)
@@ -232,14 +231,9 @@ def _row_warnings(
         ),
         OVERSTATED_CAPACITY: memory.overstates_capacity(context),
         "Some bytes overflow into a slower memory tier, which sets the pace; lower the concurrency, add "
-        "devices, or fix the placement with `holds`.": has_spilled(run.placement),
+        "devices, or fix the placement with `holds`.": has_overflowed(run.placement),
         past_context(model): (context > (model.max_context or np.inf)),
     }
-
-
-def is_misfit(reason: str) -> bool:
-    """For a table's column of errors, which keeps only the text of an `Infeasible`."""
-    return reason.startswith(_DOES_NOT_FIT)
 
 
 def _why_not(memory: MemoryBudget) -> str:
@@ -247,6 +241,6 @@ def _why_not(memory: MemoryBudget) -> str:
     weights_fit = memory.holds_weights
     cause = "one request's cache is too large" if weights_fit else "the weights are too large"
     if weights_fit and deployment.kv_tokens:
-        return f"{_DOES_NOT_FIT}: one request is longer than kv-tokens allows with {deployment.sharding}."
+        return f"does not fit: one request is longer than kv-tokens allows with {deployment.sharding}."
     share = f"gpu-memory-utilization {deployment.memory_utilization:g}"
-    return f"{_DOES_NOT_FIT}: {cause} for {deployment.device.name} with {deployment.sharding}, at {share}."
+    return f"does not fit: {cause} for {deployment.device.name} with {deployment.sharding}, at {share}."

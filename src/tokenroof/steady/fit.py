@@ -1,4 +1,4 @@
-"""Will it fit, on how few devices, for how many users at what context, and what would make it fit."""
+"""The result of `fit`: whether the model fits, on how few devices, and what would make it fit."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
@@ -78,7 +78,7 @@ def fit_of(scenario: Scenario, library: Library) -> Fit:
 
 
 def _fewest_devices(deployment: Deployment, users: int, context: int) -> Sharding | None:
-    """Of shardings with equally few, the one with the fewest stages."""
+    """The sharding that fits on the fewest devices. In a tie, it is the one with the fewest stages."""
     model, device = deployment.model, deployment.device
     found = []
     for tp in possible_tp(model, device, replace(deployment.sharding, pp=1)):

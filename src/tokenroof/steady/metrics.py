@@ -15,7 +15,7 @@ BOTTLENECKS = (*TimeBreakdown._fields, "kv_capacity", "max_num_seqs", "max_num_b
 
 @dataclass(frozen=True, kw_only=True)
 class Metrics:
-    """None is an unknown, or a deployment that does not fit. `docs/metrics.md` defines each figure."""
+    """None means unknown, or that the deployment does not fit. `docs/metrics.md` defines each metric."""
 
     ttft_ms: float | None = None
     ttft_ms_low: float | None = None
@@ -58,9 +58,9 @@ METRICS = tuple(field.name for field in fields(Metrics))
 
 def speed_metrics(run: SteadyState, lengths: Lengths, devices: int) -> dict[str, Values]:
     """Time and energy, which need no prices. NaN stands for None."""
-    decode, prefill = (phase.spent.joules / phase.spent.seconds for phase in run.phases)
-    joules = sum(phase.rounds * phase.spent.joules for phase in run.phases)
-    watts = joules / run.life
+    decode, prefill = (phase.cost.joules / phase.cost.seconds for phase in run.phases)
+    joules = sum(phase.rounds * phase.cost.joules for phase in run.phases)
+    watts = joules / run.service_s
     per_request = watts * devices / run.requests_per_s
     decodes = np.where(lengths.output_tokens > 1, 1.0, np.nan)
     return {
@@ -81,19 +81,19 @@ def speed_metrics(run: SteadyState, lengths: Lengths, devices: int) -> dict[str,
     }
 
 
-def interval_metrics(figures: dict[str, Values], factors: dict[str, float]) -> dict[str, Values]:
+def interval_metrics(metrics: dict[str, Values], factors: dict[str, float]) -> dict[str, Values]:
     intervals: dict[str, Values] = {}
     for name, kind in (("ttft_ms", "ttft"), ("tpot_ms", "speed"), ("output_tok_s", "speed")):
         intervals |= {
-            f"{name}_low": figures[name] * (1 / factors[kind]),
-            f"{name}_high": figures[name] * factors[kind],
+            f"{name}_low": metrics[name] * (1 / factors[kind]),
+            f"{name}_high": metrics[name] * factors[kind],
         }
     return intervals
 
 
 @dataclass(frozen=True)
 class ApiPrices:
-    """An API's dollars for a million tokens, to compare with. None is a price that is not given."""
+    """An API's prices in $/1M tokens, to compare with. None is a price that is not given."""
 
     input: float | None
     cached: float | None
@@ -138,7 +138,7 @@ def cost_metrics(
 
 
 def _api_usd_per_request(api: ApiPrices, lengths: Lengths) -> Values:
-    """NaN where tokens are cached and their price is not given, since it is often a tenth of the others'."""
+    """It is NaN if tokens are cached and their price is not given, since that is often ten times lower."""
     if api.input is None and api.output is None:
         return np.nan
     cached_price = api.cached
@@ -150,14 +150,14 @@ def _api_usd_per_request(api: ApiPrices, lengths: Lengths) -> Values:
     )
 
 
-def api_warnings(api: ApiPrices | None, lengths: Lengths, figures: dict[str, Values]) -> dict[str, Values]:
-    """Each with the rows that it holds for."""
+def api_warnings(api: ApiPrices | None, lengths: Lengths, metrics: dict[str, Values]) -> dict[str, Values]:
+    """Each warning, with the rows that it applies to."""
     if not api:
         return {}
     if api.input is None and api.output is None:
         return {"There is no break-even with the API without its prices for input and output tokens.": True}
     unpriced = (lengths.cached_tokens > 0) & (api.cached is None)
-    never = np.isnan(figures["break_even_utilization"]) & ~np.isnan(figures["usd_per_request"]) & ~unpriced
+    never = np.isnan(metrics["break_even_utilization"]) & ~np.isnan(metrics["usd_per_request"]) & ~unpriced
     warnings = {
         "There is no break-even with the API, since it has its own price for cached tokens; give "
         "--api-usd-per-million-cached-tokens.": unpriced,

@@ -1,4 +1,4 @@
-"""Latency and throughput of a closed loop, a static batch and an endless queue, in closed form."""
+"""Latency and throughput of a closed loop, a static batch and an offline queue, in closed form."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,13 +11,13 @@ from tokenroof.cost.counts import busiest_share, expected_maximum
 from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.cost.placement import Placement
-from tokenroof.cost.read_costs import ReadCost, readings
+from tokenroof.cost.read_costs import ReadCost, read_costs_of
 from tokenroof.cost.rounds import Load, RoundCost, price_round
 from tokenroof.cost.step import Batch
 from tokenroof.devices.device import TensorClass
 from tokenroof.workloads.presets import REQUESTS_PER_CLIENT, UNIFORM_MEAN, UNIFORM_WIDTH
 
-# Of a closed-loop benchmark's lengths: their standard deviation, over their mean.
+# The standard deviation of a closed-loop benchmark's lengths, divided by their mean.
 _LENGTH_DEVIATION = UNIFORM_WIDTH / 12**0.5 / UNIFORM_MEAN
 # Such requests drift only slowly out of their opening wave, so one sees others arrive about twice as densely
 # as the mean. These shares of the time, each with its density of arrivals, give that.
@@ -37,8 +37,8 @@ class Lengths(NamedTuple):
 class Phase(NamedTuple):
     name: str
     load: Load
-    spent: RoundCost  # in one round
-    rounds: Values  # in the time that `Run.running` requests take
+    cost: RoundCost  # in one round
+    rounds: Values  # in one request's service time
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,20 +56,20 @@ class SteadyState:
     phases: tuple[Phase, ...]
 
     @property
-    def life(self) -> Values:
+    def service_s(self) -> Values:
         """The seconds from a request's admission to its end."""
-        return sum(phase.rounds * phase.spent.seconds for phase in self.phases)
+        return sum(phase.rounds * phase.cost.seconds for phase in self.phases)
 
 
 @dataclass(frozen=True, slots=True)
 class _Replica:
-    """A replica's batches: one for each rank in each of `lanes` microbatches, all stepping together."""
+    """A replica's batches, which all step together. There is one for each rank in each microbatch."""
 
     deployment: Deployment
     placement: Placement
     reads: Mapping[TensorClass, ReadCost]
     lengths: Lengths
-    lanes: Values
+    microbatches: Values
 
     @property
     def fresh(self) -> Values:
@@ -81,7 +81,7 @@ class _Replica:
 
     @property
     def batches(self) -> Values:
-        return self.deployment.sharding.ranks * self.lanes
+        return self.deployment.sharding.ranks * self.microbatches
 
     def phase(
         self,
@@ -92,21 +92,21 @@ class _Replica:
         chunks: Values = 1.0,
         busiest_prompts: Values = 0.0,
     ) -> Phase:
-        """A round with these requests over all batches."""
+        """One round with these requests, which are spread over all the batches."""
         sharding = self.deployment.sharding
         load = Load(self.reads, Batch(*self.lengths, decoding, prompts, chunks))
         if sharding.ranks * sharding.pp > 1:
             busiest = Batch(*self.lengths, np.ceil(decoding / self.batches - 1e-9), busiest_prompts, chunks)
             its_tokens = busiest.decoding + busiest_prompts * self.fresh
             rest = (decoding + prompts * self.fresh - its_tokens) / np.maximum(self.batches - 1, 1.0)
-            # Each other batch, as a share of the busiest. In pure decode, all lanes take as long.
+            # Each other batch, as a share of the busiest. In pure decode, all microbatches take as long.
             each_other = np.maximum(rest, 0.0) / its_tokens
-            microbatches = 1 + (self.lanes - 1) * np.where(prompts > 0, each_other, 1.0)
-            load = Load(self.reads, busiest, 1 + (sharding.ranks - 1) * each_other, microbatches)
+            in_pipeline = 1 + (self.microbatches - 1) * np.where(prompts > 0, each_other, 1.0)
+            load = Load(self.reads, busiest, 1 + (sharding.ranks - 1) * each_other, in_pipeline)
         return Phase(name, load, price_round(self.deployment, load), rounds)
 
     def prefill_together(self, requests: Values) -> Phase:
-        """Equal steps, within the token budget, that take these prompts from start to end."""
+        """Prefills these prompts in equal steps that are within the token budget."""
         per_batch = np.maximum(requests / self.batches, 1.0)
         if self.deployment.sharding.dp_attention:  # a prompt is not split among ranks
             per_batch = np.ceil(per_batch - 1e-9)
@@ -117,7 +117,7 @@ class _Replica:
 
 
 def static_batch(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> SteadyState:
-    """All prompts are prefilled and then all decode together. A batch too large for that runs in turns."""
+    """All prompts are prefilled, and then all decode together. A batch that is too large runs in parts."""
     efficiency = memory.deployment.efficiency
     efficiency = replace(efficiency, sequence_s=efficiency.sequence_s + efficiency.library_s)
     memory = replace(memory, deployment=replace(memory.deployment, efficiency=efficiency))
@@ -127,12 +127,12 @@ def static_batch(memory: MemoryBudget, lengths: Lengths, concurrency: Values) ->
     replica = _replica(memory, lengths, running, lengths.context)
     prefill = replica.prefill_together(running)
     decode = replica.phase("decode", replica.decode_rounds, running)
-    prefill_s, decode_s = (phase.rounds * phase.spent.seconds for phase in (prefill, decode))
+    prefill_s, decode_s = (phase.rounds * phase.cost.seconds for phase in (prefill, decode))
     turn_s = prefill_s + decode_s
     return SteadyState(
         ttft=prefill_s + turn_s * (turns - 1) / 2,
         ttft_p50=prefill_s + turn_s * np.floor((turns - 1) / 2),
-        tpot=decode.spent.seconds * memory.deployment.decoding.rounds_per_token(lengths.output_tokens),
+        tpot=decode.cost.seconds * memory.deployment.decoding.rounds_per_token(lengths.output_tokens),
         requests_per_s=running / turn_s,
         deployment=memory.deployment,
         running=running,
@@ -144,8 +144,8 @@ def static_batch(memory: MemoryBudget, lengths: Lengths, concurrency: Values) ->
     )
 
 
-def endless_queue(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> SteadyState:
-    """Requests of equal length, whose prompts fill whole steps. Latencies count from admission."""
+def offline_queue(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> SteadyState:
+    """Offline serving: prompts are always waiting and fill whole steps. Latencies start at admission."""
     return _continuous(memory, lengths, concurrency, packed=True)[0]
 
 
@@ -153,19 +153,19 @@ def closed_loop(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> 
     """Each client sends a request when its last one ends, and all start at the same moment."""
     run, replica, filled = _continuous(memory, lengths, concurrency, packed=False)
     efficiency, (decode, mixed) = memory.deployment.efficiency, run.phases
-    life = run.life
+    service_s = run.service_s
     others = 1 - 1 / np.maximum(run.running, 1.0)
     waves = REQUESTS_PER_CLIENT
 
     burst = replica.prefill_together(run.running)
-    burst_ttft = burst.spent.seconds * (burst.rounds + burst.load.busiest.chunks) / 2
+    burst_ttft = burst.cost.seconds * (burst.rounds + burst.load.busiest.chunks) / 2
 
     # A new request waits for the step in progress, and for the prompts ahead of it.
-    step_s = life / (decode.rounds + mixed.rounds)
+    step_s = service_s / (decode.rounds + mixed.rounds)
     ahead = np.minimum(run.ttft * filled / np.maximum(1 - filled, 1e-9), burst_ttft / 2)
     arriving = efficiency.request_s + others * (efficiency.wait_steps * step_s + ahead)
     # Little's law gives the wait of the clients that have no slot.
-    queued = life * (concurrency / run.running - 1)
+    queued = service_s * (concurrency / run.running - 1)
     steady_ttft = run.ttft + np.maximum(queued, arriving)
     opening_ttft = efficiency.request_s + burst_ttft + queued / 2
 
@@ -173,26 +173,26 @@ def closed_loop(memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> 
     # goes first, short requests stay in such waves throughout, and wait out the other half before they start.
     lockstep = efficiency.lockstep_tokens**2 / (efficiency.lockstep_tokens**2 + lengths.output_tokens**2)
     in_waves = 0.5 * lockstep * (1 - 1 / waves)
-    stall = run.tpot - decode.spent.seconds * memory.deployment.decoding.rounds_per_token(
+    stall = run.tpot - decode.cost.seconds * memory.deployment.decoding.rounds_per_token(
         lengths.output_tokens
     )
     tpot = run.tpot - stall * (0.5 / waves + in_waves)
     ttft = (
         steady_ttft
         + (opening_ttft - steady_ttft) / waves
-        + in_waves * (mixed.rounds * mixed.spent.seconds - run.ttft)
+        + in_waves * (mixed.rounds * mixed.cost.seconds - run.ttft)
     )
 
     # The run ends with the client whose outputs add up to the most, who decodes the excess almost alone.
     excess = expected_maximum(run.running) * _LENGTH_DEVIATION * np.sqrt(waves) * replica.decode_rounds
-    alone = replace(replica, lengths=Lengths(1.0, 2.0, 0.0), lanes=1.0).phase("decode", excess, 1.0)
-    cycle = ttft + tpot * (lengths.output_tokens - 1) + alone.rounds * alone.spent.seconds / waves
+    alone = replace(replica, lengths=Lengths(1.0, 2.0, 0.0), microbatches=1.0).phase("decode", excess, 1.0)
+    cycle = ttft + tpot * (lengths.output_tokens - 1) + alone.rounds * alone.cost.seconds / waves
     rate = np.minimum(concurrency / cycle, run.requests_per_s)
     return replace(run, ttft=ttft, ttft_p50=steady_ttft, tpot=tpot, requests_per_s=rate)
 
 
 def steady_rate(mode: str, memory: MemoryBudget, lengths: Lengths, concurrency: Values) -> Values:
-    """Requests a second, without a closed loop's opening burst and last stragglers."""
+    """Requests per second, without a closed loop's opening burst and last stragglers."""
     if mode == "static":
         return static_batch(memory, lengths, concurrency).requests_per_s
     return _continuous(memory, lengths, concurrency, packed=mode == "offline")[0].requests_per_s
@@ -214,7 +214,7 @@ def _continuous(
     others = np.maximum(admitted / batches - 1, 0.0)
     room = budget - np.minimum(others, most_decoding)
     chunks = np.ceil(fresh / room)
-    steps = decode_rounds + chunks  # in a request's life
+    steps = decode_rounds + chunks  # in a request's service time
     slots = np.minimum(admitted, batches * room * steps / fresh)
 
     # Chunks land on steps at random, except that a full step passes the rest on to the next.
@@ -237,20 +237,20 @@ def _continuous(
     mixed = replica.phase(
         "mixed", mixed_rounds, np.maximum(slots - prefilling, 0.0), prompts, chunks, busiest
     )
-    life = decode.rounds * decode.spent.seconds + mixed.rounds * mixed.spent.seconds
-    own_prefill = chunks * mixed.spent.seconds
-    decoding_s = decode.spent.seconds * decode_rounds
+    service_s = decode.rounds * decode.cost.seconds + mixed.rounds * mixed.cost.seconds
+    own_prefill = chunks * mixed.cost.seconds
+    decoding_s = decode.cost.seconds * decode_rounds
     run = SteadyState(
         ttft=own_prefill,
         ttft_p50=own_prefill,
-        tpot=(life - own_prefill) / np.maximum(lengths.output_tokens - 1, 1.0),
-        requests_per_s=slots / life,
+        tpot=(service_s - own_prefill) / np.maximum(lengths.output_tokens - 1, 1.0),
+        requests_per_s=slots / service_s,
         deployment=deployment,
         running=slots,
         held_context=held,
         placement=replica.placement,
         kv_limited=(capacity < concurrency) & (slots >= capacity),
-        prefill_share=np.clip(1 - decoding_s / life, 0.0, 1.0),
+        prefill_share=np.clip(1 - decoding_s / service_s, 0.0, 1.0),
         phases=(decode, mixed),
     )
     return run, replica, filled
@@ -268,9 +268,9 @@ def _held_context(deployment: Deployment, lengths: Lengths) -> Values:
 
 def _replica(memory: MemoryBudget, lengths: Lengths, running: Values, context: Values) -> _Replica:
     sharding = memory.deployment.sharding
-    lanes = np.clip(running / sharding.ranks, 1.0, sharding.pp) if sharding.pp > 1 else 1.0
+    microbatches = np.clip(running / sharding.ranks, 1.0, sharding.pp) if sharding.pp > 1 else 1.0
     placement = memory.placement(running, context)
-    return _Replica(memory.deployment, placement, readings(placement, context), lengths, lanes)
+    return _Replica(memory.deployment, placement, read_costs_of(placement, context), lengths, microbatches)
 
 
 def _sequence_limit(deployment: Deployment) -> float:
@@ -279,4 +279,4 @@ def _sequence_limit(deployment: Deployment) -> float:
     return per_rank * sharding.ranks
 
 
-MODES = {"closed": closed_loop, "static": static_batch, "offline": endless_queue}
+MODES = {"closed": closed_loop, "static": static_batch, "offline": offline_queue}

@@ -9,7 +9,7 @@ from tokenroof.scenario.options.traffic import ClusterOptions, TrafficOptions
 from tokenroof.scenario.parsers import is_override, written
 from tokenroof.scenario.scenario import ALIASES, Scenario
 
-# What a measurement can depend on, and then what else an estimate can.
+# The options that a measurement can depend on. An estimate can also depend on prices.
 SETUP_COLUMNS = tuple(
     name
     for group in (DeploymentOptions, LengthOptions, RunOptions)
@@ -44,7 +44,7 @@ def override_path(header: str) -> str | None:
 
 
 def column_hints(headers: Sequence[str], missing: Collection[str], scenario: Scenario) -> Iterator[str]:
-    """For unused headers. `missing` are the columns that the command would read and the table lacks."""
+    """Hints for unused headers. `missing` are the columns that the command reads and the table lacks."""
     meanings = spellings(missing) | {
         other: name for name, others in _OTHER_NAMES.items() if name in missing for other in others.split()
     }

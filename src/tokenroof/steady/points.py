@@ -15,7 +15,7 @@ from tokenroof.base.tables.headers import unused_columns
 from tokenroof.base.tables.reader import read_table, table_of
 from tokenroof.base.tables.table import InputTable, as_text
 from tokenroof.base.units import DOLLAR_SIGN
-from tokenroof.scenario.parsers import is_override, spelt, with_overrides_apart, written
+from tokenroof.scenario.parsers import flag_name, is_override, row_options, written
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario, beside, is_in_dollars, option_name
 from tokenroof.steady.estimator import Points, RowIndices
 from tokenroof.steady.point_columns import COLUMNS, column_hints, override_path, spellings
@@ -48,7 +48,7 @@ class Column:
     codes: np.ndarray[Any, Any]
 
     def take(self, rows: RowIndices) -> "Column":
-        """With only the values that these rows have."""
+        """These rows of the column, which keeps only the values that they have."""
         codes = self.codes[rows]
         is_kept = np.bincount(codes) > 0
         renumbered = (np.cumsum(is_kept) - 1).astype(codes.dtype)
@@ -85,9 +85,9 @@ class PointTable:
         return PointTable(blank, {name: column.take(rows) for name, column in self.columns.items()})
 
     def notes(self, scenario: Scenario, known: Collection[str], skip: Collection[str] = ()) -> list[str]:
-        """On the columns and options that have no effect. `known` are the columns that the command reads."""
+        """Notes on the columns and options that have no effect. `known` are the columns that are read."""
         notes = [
-            f"{spelt(name)} has no effect, since every row gives its own value."
+            f"{flag_name(name)} has no effect, since every row gives its own value."
             for name in scenario.given()
             if name in self.columns and None not in self.columns[name].values
         ]
@@ -133,7 +133,7 @@ class PointTable:
         order, starts = self.by_deployment()
         for rows in np.split(order, starts[1:]):
             cells = {name: column.values[column.codes[rows[0]]] for name, column in shared.items()}
-            yield with_overrides_apart(cells), rows
+            yield row_options(cells), rows
 
 
 def read_points(
@@ -176,12 +176,12 @@ def _as_enum(cells: pl.Series) -> pl.Series:
 
 
 def _names_presets(cells: pl.Series) -> bool:
-    """If no cell does, the column holds the user's own labels."""
+    """Whether any cell names a preset. If none does, the column holds the user's own labels."""
     return as_text(cells).str.strip_chars().str.to_lowercase().is_in(list(PRESETS)).any()
 
 
 def crossed(table: PointTable | None, scenario: Scenario) -> PointTable:
-    """Each row of the table with each combination of the scenario's `vary`. The last option turns fastest."""
+    """Each row of the table with each combination of `vary`. The last option changes fastest."""
     sizes = [table.frame.height if table else 1, *map(len, scenario.vary.values())]
     if (count := math.prod(sizes)) > MOST_POINTS:
         raise InputError(

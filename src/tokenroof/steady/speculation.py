@@ -1,4 +1,4 @@
-"""What speculation gains: at this load, at the best draft length, and up to what batch."""
+"""What speculative decoding gains at this load, its best draft length, and the batch where it stops."""
 
 from dataclasses import dataclass, replace
 
@@ -30,7 +30,7 @@ class SpeculationGain:
 
 
 def speculation_gain(evaluation: Evaluation) -> SpeculationGain | None:
-    """For an evaluation of one point."""
+    """The evaluation must be of one point."""
     memory, deployment = evaluation.pool.memory, evaluation.pool.memory.deployment
     if not isinstance(asked := deployment.decoding, Speculation):
         return None

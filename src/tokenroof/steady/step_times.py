@@ -29,7 +29,7 @@ _GROUPS = {
 
 @dataclass(frozen=True, kw_only=True)
 class OperatorTime:
-    """Of one device, over all of the operator's runs in a step."""
+    """One device's work, summed over all of the operator's runs in a step."""
 
     name: str
     runs: int
@@ -59,8 +59,8 @@ class StepTime:
 
 
 def step_times(run: SteadyState, explain: bool) -> list[StepTime]:
-    """For a run of one point."""
-    whole = _one(run.life)
+    """The run must be of one point."""
+    whole = _one(run.service_s)
     return [
         _step_time(run.deployment, phase, whole, explain) for phase in run.phases if _one(phase.rounds) > 1e-6
     ]
@@ -84,7 +84,7 @@ def _step_time(deployment: Deployment, phase: Phase, whole_s: float, explain: bo
         for name, times in groups.items()
     ]
 
-    step_ms = _one(phase.spent.seconds) * 1e3
+    step_ms = _one(phase.cost.seconds) * 1e3
     host_ms = sum(_one(forward.repeats) * _host_seconds(cost) for forward, cost in passes) * 1e3
     waiting_ms = step_ms - host_ms - sum(part.time_ms for part in parts)
     waits_for = "slowest stage" if deployment.sharding.pp > 1 else "power cap"
@@ -96,14 +96,14 @@ def _step_time(deployment: Deployment, phase: Phase, whole_s: float, explain: bo
         decode_tokens=_one(batch.decoding),
         prefill_tokens=_one(batch.prompts * (batch.input_tokens - batch.cached_tokens)),
         time_ms=step_ms,
-        share_of_run=_one(phase.rounds * phase.spent.seconds) / whole_s,
+        share_of_run=_one(phase.rounds * phase.cost.seconds) / whole_s,
         parts=sorted(parts, key=lambda part: -part.time_ms),
         operators=operators if explain else [],
     )
 
 
 def _repeated(operator: OperatorTime, forward: Pass) -> OperatorTime:
-    """Over all of a pass's repeats in the mean round, which need not be whole."""
+    """The sum over a forward pass's repeats in the mean round, which need not be a whole number."""
     repeats = _one(forward.repeats)
     return replace(
         operator,
@@ -136,12 +136,14 @@ def _operator_time(cost: TaskCost, counts: StepCounts, deployment: Deployment) -
     else:
         speed = deployment.efficiency.kernels[task.kernel]
         passes = _one(speed.passes)
-        moved = {holding: Term(term.amount * passes, term.per) for holding, term in task.bytes}
+        moved = {tensor_class: Term(term.amount * passes, term.per) for tensor_class, term in task.bytes}
         flops = sum(_value(term, counts) for term in task.flops)
         size = sum(_value(term, counts) for term in moved.values())
         limits = {"memory": memory, "compute": compute, "launch": fixed}
         limit = max(limits, key=limits.__getitem__)
-        terms = " + ".join(f"{_spelt(term, counts, 'B')} ({holding})" for holding, term in moved.items())
+        terms = " + ".join(
+            f"{_spelt(term, counts, 'B')} ({tensor_class})" for tensor_class, term in moved.items()
+        )
         formulas = [f"bytes = {terms} = {format_bytes(size)}"]
         roofline = _quotient(size, memory, "B")
         if flops:
@@ -173,7 +175,7 @@ def _spelt(term: Term, counts: StepCounts, unit: str) -> str:
 
 
 def _quotient(amount: float, seconds: float, unit: str) -> str:
-    """An amount over the rate that it achieved."""
+    """The text of an amount divided by the rate that it achieved."""
     return f"{format_si(amount, unit)} / {format_si(amount / seconds, unit + '/s')}" if seconds > 0 else "0"
 
 

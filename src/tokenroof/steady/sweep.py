@@ -27,7 +27,7 @@ Loaded = TypeVar("Loaded")
 _SETTINGS = ("tp", "pp", "input_tokens", "output_tokens", "concurrency")
 # Work is counted in points. Setting a deployment up costs as much as pricing a few thousand of them.
 _WORK_PER_DEPLOYMENT = 2000
-# A few seconds of work, which repay starting the workers.
+# This is a few seconds of work, which is worth the time that workers take to start.
 _LEAST_WORK_TO_CUT = 2_000_000
 # A part's results exist in several copies on their way back from a worker, so parts are small.
 _WORK_IN_A_PART, _MOST_PARTS = 125_000, 256
@@ -136,7 +136,7 @@ def _read_ahead(scenario: Scenario, part: PointTable, whole: Library) -> Library
 
 
 def outcomes(scenario: Scenario, table: PointTable, library: Library) -> Iterator[Evaluation | Infeasible]:
-    """Every row of the table, answered or with its reason."""
+    """Evaluates every row of the table, or gives the reason why it cannot be evaluated."""
     points, faults = table.workloads(scenario)
     scenario = scenario.with_workload_as_lengths()
     sound = np.ones(table.frame.height, dtype=bool)

@@ -1,4 +1,4 @@
-"""The result columns of a sweep, filled in as groups of rows are evaluation."""
+"""The result columns of a sweep, which are filled in as groups of rows are evaluated."""
 
 from collections.abc import Sequence
 
@@ -98,5 +98,5 @@ class ResultColumns:
 
 
 def _where(rows: RowIndices) -> RowIndices | slice:
-    """Of rows in rising order. A slice is quicker to fill."""
+    """The rows must be in rising order. A slice is quicker to fill than a list of rows."""
     return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == rows.size - 1 else rows
