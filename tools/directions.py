@@ -7,7 +7,7 @@ from doc_tables import rewrite_tables
 
 import tokenroof
 from tokenroof.report.views.deployments import sharding_parts
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 
 PAGE = Path(__file__).parents[1] / "docs" / "directions.md"
 HARDWARE = "h100-sxm"
@@ -187,7 +187,7 @@ def replica(estimate):
 
 
 def flags(options):
-    words = (f"{spelt(name)} {value}" for name, value in options.items() if name != "model")
+    words = (f"{flag_name(name)} {value}" for name, value in options.items() if name != "model")
     return f"`{options['model']} {' '.join(words)}`"
 
 

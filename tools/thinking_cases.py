@@ -76,7 +76,8 @@ def saving_rows():
 
     yield "with", "4B eFLOPs", "14B eFLOPs", "4B $", "14B $", "4B over 14B, $", "4B batch", "4B s, alone"
     for name, (small, large) in costs.items():
-        counts, prices = (scientific(small.eflops), scientific(large.eflops)), (dollars(small), dollars(large))
+        counts = scientific(small.eflops), scientific(large.eflops)
+        prices = dollars(small), dollars(large)
         ratio, batch = f"{gap((small, large)):.2f}", f"{small.running_sequences:.0f}"
         yield name, *counts, *prices, ratio, batch, f"{small.alone_e2e_s:.0f}"
 

@@ -134,11 +134,11 @@ def test_the_jobs_of_closed_tabs_give_way_or_are_cancelled_by_a_click(
     page, address, monkeypatch, complaints, endless_jobs
 ):
     monkeypatch.setattr(limits, "ORPHAN_S", 600)
-    monkeypatch.setattr(limits, "GIVES_WAY_S", 0)
+    monkeypatch.setattr(limits, "REPLACEABLE_AFTER_S", 0)
     first, second, third = (orphan(page, address) for _ in range(3))
     assert list(map(state_of, (first, second, third))) == ["cancelled", "running", "running"]
 
-    monkeypatch.setattr(limits, "GIVES_WAY_S", 600)
+    monkeypatch.setattr(limits, "REPLACEABLE_AFTER_S", 600)
     monkeypatch.setattr(jobs, "start_worker", ForkedWorker)
     page.goto(f"{address}?{urlencode(SMALL)}&view=simulate&requests=3")
     click(page, RUN)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import write_llama
 
-from tokenroof import api
+from tokenroof.api.commands import COMMANDS
 from tokenroof.cli.main import run
 from tokenroof.report import pages
 
@@ -72,7 +72,7 @@ def _files(tmp_path, monkeypatch):
 
 def test_each_page_draws_its_charts_and_keeps_names_as_text(page, tmp_path, subtests, monkeypatch):
     """The first page is opened as it is. The others use its plotly, which is 5 MB to write and compile."""
-    assert {command.split()[0] for command, _, _ in PAGES.values()} == set(api.__all__) - {"ui"}
+    assert {command.split()[0] for command, _, _ in PAGES.values()} == set(COMMANDS) - {"ui"}
     page.set_viewport_size({"width": 390, "height": 800})
     for name, expected in PAGES.items():
         with subtests.test(name):

@@ -27,8 +27,9 @@ def test_the_report_has_a_launch_command_to_paste(tokenroof):
     best, report = tokenroof(f"{line} --json").json["plans"][0], tokenroof(line)
     command = best["pools"][0]["launch_command"]
     assert [each for each in report.out.splitlines() if len(each) > 80] == [command]
-    for text in (best["why"], "at TDP", "tok/s a user"):
+    for text in (best["why"], "at TDP", "tok/s per user"):
         assert text in report.words
+    assert "unknown" not in report.words
 
 
 def test_no_plan_is_status_1_with_the_nearest_miss_and_no_file(tokenroof):

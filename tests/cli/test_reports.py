@@ -22,15 +22,17 @@ def test_the_main_job_fits_one_screen_and_leads_with_the_answer(tokenroof, monke
     lines = outcome.out.splitlines()
     assert len(lines) <= 36
     assert max(map(len, lines)) <= columns
-    assert [line.split()[0] for line in lines[3:6]] == ["TTFT", "TPOT", "Throughput"]
-    for topic in ("Limited by", "KV free", "Time of a step", "a million output tokens", "PUE", "fp8 weights"):
+    headline, figures, *_ = (block.splitlines() for block in outcome.out.split("\n\n"))
+    assert len(headline) <= 3 and "tok/s per user" in headline[0]
+    assert [line.split()[0] for line in figures[:3]] == ["TTFT", "TPOT", "Throughput"]
+    for topic in ("Limited by", "KV free", "Time per step", "/1M output tokens", "PUE", "fp8 weights"):
         assert topic in outcome.words
-    assert "$15.80 an hour" in outcome.words  # four devices at $3.95
+    assert "$15.80 per hour" in outcome.words  # four devices at $3.95
 
 
-def test_a_measured_engine_shows_three_bands_and_the_ideal_one_none(tokenroof):
+def test_a_measured_engine_shows_three_intervals_and_the_ideal_one_none(tokenroof):
     result = tokenroof(f"{MAIN} --json").json
-    shown = re.findall(r"80% band ([\d,.]+)( m?s)? to ([\d,.]+)( m?s)?", tokenroof(MAIN).words)
+    shown = re.findall(r"80% interval ([\d,.]+)( m?s)? to ([\d,.]+)( m?s)?", tokenroof(MAIN).words)
     for key, (low, low_unit, high, high_unit) in zip(
         ("ttft_ms", "tpot_ms", "output_tok_s"), shown, strict=True
     ):
@@ -38,13 +40,20 @@ def test_a_measured_engine_shows_three_bands_and_the_ideal_one_none(tokenroof):
         for end, text, unit in (("low", low, low_unit), ("high", high, high_unit)):
             value = float(text.replace(",", "")) * (1000 if unit == " s" else 1)
             assert value == pytest.approx(result[f"{key}_{end}"], rel=0.005)
-    assert "band " not in tokenroof(f"{MAIN} --engine ideal").out
+    assert "interval" not in tokenroof(f"{MAIN} --engine ideal").out
 
 
 def test_a_queue_says_how_many_run_and_how_many_wait(tokenroof):
     outcome = tokenroof(f"estimate {SMALL} --concurrency 100 --max-num-seqs 30")
     assert "30 requests running and 70 waiting" in outcome.words
     assert "Queue" not in tokenroof(f"estimate {SMALL} --concurrency 30").out
+
+
+@pytest.mark.parametrize("command", ["estimate", "whatif", "sweep", "reason --output-tokens 100"])
+def test_a_bottleneck_that_is_a_flag_is_printed_as_the_flag(tokenroof, command):
+    words = tokenroof(f"{command} --model {SMALL} --concurrency 100 --max-num-seqs 4").words
+    assert re.search("limited by .*--max-num-seqs", words)
+    assert "max_num_seqs" not in words.replace("max_num_seqs=4", "")
 
 
 def test_what_is_unknown_says_so(tokenroof):

@@ -26,7 +26,7 @@ def test_json_has_the_promised_keys(tokenroof):
 
 def test_the_report_is_one_screen(tokenroof):
     outcome = tokenroof(f"{SMALL} --ttft-ms 500")
-    for label in ("p99", "Token gaps", "Goodput", "preemptions", "hit rate", "KV use", "Price", "Carbon"):
+    for label in ("p99", "ITL", "Goodput", "preemptions", "hit rate", "KV use", "Price", "Carbon"):
         assert label in outcome.words
     assert max(map(len, outcome.out.splitlines())) <= 80
     assert len(outcome.out.partition("Warning")[0].splitlines()) <= 32
@@ -45,10 +45,11 @@ def test_other_kinds_of_run_are_reported(tokenroof, flags, shown):
     assert shown in tokenroof(f"{BASE} {flags}").words
 
 
-def test_an_overload_is_said_first_and_once(tokenroof):
+def test_an_overload_is_said_first_and_explained_once(tokenroof):
     outcome = tokenroof(f"{BASE} --rate 500 --requests 600 --output-tokens 16")
-    assert (outcome.status, outcome.out.count("Overloaded")) == (0, 1)
-    assert outcome.out.startswith("Overloaded")
+    lead, _, rest = outcome.words.partition("Latency")
+    assert (outcome.status, lead.count("Add replicas")) == (0, 1)
+    assert lead.startswith("Overloaded") and "Overloaded" not in rest
 
 
 def test_a_model_that_does_not_fit_is_status_1(tokenroof):

@@ -17,8 +17,8 @@ def test_both_sides_have_every_key_of_an_estimate(tokenroof):
 
 def test_the_status_is_1_only_if_it_does_not_fit_after(tokenroof):
     large = "whatif llama-3.1-70b --hardware h100-sxm --tp 1"
-    mended = tokenroof(f"{large} --set hardware.memory.hbm.capacity=200GB --json")
-    assert (mended.status, mended.json["before"]) == (0, None)
+    fixed = tokenroof(f"{large} --set hardware.memory.hbm.capacity=200GB --json")
+    assert (fixed.status, fixed.json["before"]) == (0, None)
     assert tokenroof(f"{SMALL} --tpot-ms 0.01 --json").status == 0
     refused = tokenroof(f"{large} {FASTER}")
     assert refused.status == 1
@@ -28,16 +28,22 @@ def test_the_status_is_1_only_if_it_does_not_fit_after(tokenroof):
 def test_the_report_answers_each_question(tokenroof):
     words = tokenroof(f"{SMALL} {FASTER} --tpot-ms 1 --max-kw 7 --vary hardware.tdp=700W,1kW").words
     for phrase in (
-        "tokens a gCO2e",
+        "tokens per gCO2e",
         "After hbm (85.5 GB): activations",
         "(assumed: $3.95)",
-        "TPOT of 1 ms or less needs any one of FLOP/s none would do",
+        "TPOT of 1 ms or less needs any one of FLOP/s no amount is enough",
         "limited by overhead",
         "misses --tpot-ms; same price and power",
         "No design is within the targets and the budget.",
     ):
         assert phrase in words
     assert "ignores" not in words
+
+
+def test_what_a_target_needs_is_spelled_as_set_takes_it(tokenroof):
+    needs = tokenroof(f"{SMALL} --tpot-ms 6 --json").json["needs"]
+    ((path, value),) = next(each for each in needs if each["resource"] == "bandwidth")["figures"].items()
+    assert f"{path}={value}" in tokenroof(f"{SMALL} --tpot-ms 6").words
 
 
 def test_a_saved_question_gives_the_same_answer(tokenroof):

@@ -13,6 +13,7 @@ from IPython.utils.capture import capture_output
 from support import write_chip, write_llama
 
 import tokenroof
+from tokenroof.report.html import html_view
 from tokenroof.report.views import view_of
 
 SMALL = {"model": "llama-3.1-8b", "hardware": "h100-sxm"}
@@ -90,7 +91,7 @@ def test_no_is_an_answer_with_a_page(command, options, answer):
     question = {"model": "llama-3.1-405b", "hardware": "h100-sxm", "tp": 1, "pp": 1} | options
     assert not getattr(tokenroof, command)(**question, html="no.html").fits
     page = Path("no.html").read_text(encoding="utf-8")
-    assert f"<h1>{answer}" in page and f"<footer>tokenroof {tokenroof.__version__}" in page
+    assert f'<h1 class="bad">{answer}' in page and f"<footer>tokenroof {tokenroof.__version__}" in page
     assert ">h100-sxm</td>" in page.partition("<h2>Inputs")[2]
 
 
@@ -116,11 +117,9 @@ def test_a_notebook_gets_the_charts_without_the_library(shell):
         shell.display_formatter.format(result)
     bundles = [output.data for output in captured.outputs]
     figures = [bundle[kind] for bundle in bundles for kind in bundle if "plotly" in kind]
-    assert (
-        len(figures) == 6
-        and figures[0]["data"][1]["y"] == view_of(result).sections[0].parts[0].traces[1]["y"]
-    )
-    assert "tokens/s a user" in bundles[0]["text/html"] and bundles[0]["text/plain"] == repr(result)
+    first_chart = html_view(view_of(result)).sections[0].parts[0]
+    assert len(figures) == 6 and figures[0]["data"][1]["y"] == first_chart.traces[1]["y"]
+    assert "tok/s per user" in bundles[0]["text/html"] and bundles[0]["text/plain"] == repr(result)
     assert len(json.dumps(bundles)) < 100_000
 
 

@@ -11,14 +11,16 @@ import pytest
 from support import H100_BANDWIDTH, H100_FLOPS, write_chip, write_llama
 
 import tokenroof
+from tokenroof.report.html import html_view
+from tokenroof.report.parts import Chart
+from tokenroof.report.terminal import print_result
 from tokenroof.report.views import view_of
-from tokenroof.report.views.parts import Chart
 
 SMALL = {"model": "llama-3.1-8b", "hardware": "h100-sxm"}
 
 
 def charts_of(result):
-    view = view_of(result)
+    view = html_view(view_of(result))
     json.dumps(asdict(view), allow_nan=False)
     return {part.title: part for each in view.sections for part in each.parts if isinstance(part, Chart)}
 
@@ -42,16 +44,17 @@ def test_the_curve_keeps_the_sharding_and_marks_the_asked_point():
         chart = charts[f"Speed against {title}"]
         assert points(chart, "asked") == [close((1e3 / asked.tpot_ms, getattr(asked, figure)))]
         assert points(chart, "1 to")[0] == close((1e3 / alone.tpot_ms, getattr(alone, figure)))
-    band = charts["Speed against throughput"].traces[0]
-    assert (band["x"][0], band["y"][0]) == close((1e3 / alone.tpot_ms_high, alone.output_tok_s_low))
-    assert (band["x"][-1], band["y"][-1]) == close((1e3 / alone.tpot_ms_low, alone.output_tok_s_high))
+    interval = charts["Speed against throughput"].traces[0]
+    assert (interval["x"][0], interval["y"][0]) == close((1e3 / alone.tpot_ms_high, alone.output_tok_s_low))
+    assert (interval["x"][-1], interval["y"][-1]) == close((1e3 / alone.tpot_ms_low, alone.output_tok_s_high))
 
 
 def test_the_ideal_engine_decodes_on_the_datasheet_s_slope(tmp_path):
     result = tokenroof.estimate(write_llama(tmp_path), hardware=write_chip(tmp_path), engine="ideal")
     assert not any(step.operators for step in result.steps)
     chart = charts_of(result)["Roofline of chip"]
-    assert points(chart, "hbm")[-1] == close((H100_FLOPS / H100_BANDWIDTH, H100_FLOPS / 1e12))
+    _, ridge, (_, roof) = points(chart, "hbm")
+    assert ridge == close((H100_FLOPS / H100_BANDWIDTH, H100_FLOPS / 1e12)) and roof == ridge[1]
     operators = points(chart, "decode step")
     assert len(operators) == 6  # four matrices a layer, attention and the head
     assert all(rate == pytest.approx(x * H100_BANDWIDTH / 1e12, rel=1e-4) for x, rate in operators)
@@ -95,10 +98,18 @@ def test_a_view_outlives_the_files_behind_it(tmp_path):
 def test_the_view_of_an_estimate_loads_no_heavy_library():
     program = (
         "import sys, tokenroof; from tokenroof.report.views import view_of;"
-        f"view_of(tokenroof.estimate(**{SMALL})); print(*sys.modules)"
+        "from tokenroof.report.html import html_view;"
+        f"html_view(view_of(tokenroof.estimate(**{SMALL}))); print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert not {"plotly", "polars", "scipy"} & set(loaded.stdout.split())
+
+
+def test_the_terminal_does_not_run_the_cost_model_again(monkeypatch, capsys):
+    result = tokenroof.estimate(**SMALL)
+    monkeypatch.setattr("tokenroof.report.views.estimate.provenance_of", None)
+    print_result(result)
+    assert "TPOT" in capsys.readouterr().out
 
 
 def test_a_small_sweep_is_a_curve_for_each_device_in_the_order_of_concurrency():
@@ -113,7 +124,7 @@ def test_a_small_sweep_is_a_curve_for_each_device_in_the_order_of_concurrency():
 def test_a_large_sweep_is_sampled_but_its_frontier_is_not():
     vary = {"concurrency": list(range(1, 41)), "input_tokens": list(range(8, 8008, 8))}
     sweep = tokenroof.sweep(**SMALL, vary=vary)
-    assert len(json.dumps(asdict(view_of(sweep)))) < 1.5e6
+    assert len(json.dumps(asdict(html_view(view_of(sweep))))) < 1.5e6
     chart = charts_of(sweep)["Speed against throughput"]
     assert "1,500 of 40,000" in chart.caption
     # The shortest prompt is the best at every concurrency.
@@ -142,8 +153,8 @@ def test_a_distribution_passes_through_the_percentiles_and_stays_small():
     chart = charts_of(run)["TTFT: distribution"]
     by_rank = {rank: value for value, rank in points(chart, "TTFT")}
     assert (by_rank[50], by_rank[99]) == close((run.ttft_ms.p50, run.ttft_ms.p99))
-    assert points(chart, "limit") == [(100, 0), (100, 100)]
-    assert len(json.dumps(asdict(view_of(run)))) < 50_000
+    assert points(chart, "SLO") == [(100, 0), (100, 100)]
+    assert len(json.dumps(asdict(html_view(view_of(run))))) < 50_000
 
 
 def test_one_request_for_one_token_has_no_tpot_to_draw():
@@ -157,5 +168,5 @@ def test_plans_are_drawn_in_the_order_of_their_objective(objective):
     plans = tokenroof.plan(
         "llama-3.1-8b", hardware=devices, rate=4, requests=100, objective=objective, workers=1
     )
-    values = charts_of(plans)["Plans that meet the limits"].traces[0]["x"]
+    values = charts_of(plans)["Plans that meet the SLO"].traces[0]["x"]
     assert len(values) == len(plans.plans) and values[0] == min(values)

@@ -18,25 +18,47 @@ from tokenroof.report.parts import (
     ViewPart,
 )
 
-# Under one class, so that in a notebook it touches nothing else.
+# For pages, notebooks and the explorer. It is under one class and sets no text color but that of bad news,
+# so that it suits any notebook's theme and touches nothing else there.
 STYLE = """
-.tokenroof h1 { font-size: 1.45em; line-height: 1.25; }
-.tokenroof h2 { font-size: 1.15em; margin: 1.8em 0 .6em; }
-.tokenroof h3 { font-size: 1em; margin: 0; }
-.tokenroof :is(h1, h2, h3, p, li) { overflow-wrap: anywhere; }
-.tokenroof p.note { margin: .2em 0 0; font-size: .87em; opacity: .75; }
+.tokenroof h1 { margin: .3em 0 .65em; font-size: 1.4em; line-height: 1.3; }
+.tokenroof h1.bad { color: #b84400; }
+.tokenroof h2 { margin: 1.6em 0 .6em; font-size: 1.15em; }
+.tokenroof h3 { margin: 0; font-size: 1em; }
+.tokenroof :is(h1, h2, h3, p, li, dt, dd, small) { overflow-wrap: anywhere; }
+.tokenroof .subtitle { margin: -.65em 0 1em; opacity: .75; }
+.tokenroof :is(.table, figure) .note { margin: .25em 0 0; font-size: .87em; color: inherit; opacity: .75; }
+.tokenroof .notice { margin: .8em 0; padding: .65em 1em; border-left: 4px solid #e69f00; border-radius: 6px;
+  background: #e69f001c; }
+.tokenroof .figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: .6em;
+  margin: 0; }
+.tokenroof .figures div { display: grid; grid-row: span 3; grid-template-rows: subgrid; gap: 0;
+  padding: .55em .8em; border: 1px solid #8885; border-radius: 8px; }
+.tokenroof .figures :is(dt, .note) { margin: 0; font-size: .87em; color: inherit; opacity: .75; }
+.tokenroof .figures .value { margin: 0; font-size: 1.45em; font-weight: 650; }
+.tokenroof figure { min-width: 0; max-width: 760px; margin: 0; break-inside: avoid; }
 .tokenroof .shell { font-family: monospace; padding: .6em; background: #8882; user-select: all; }
-.tokenroof .shell span { white-space: nowrap; }
 .tokenroof :is(.table, .shell) { overflow-x: auto; }
-.tokenroof table { border-collapse: collapse; min-width: min(100%, 560px); }
-.tokenroof :is(th, td) { padding: .2em .5em; border-bottom: 1px solid #8884; text-align: left; }
-.tokenroof :is(th, td) { vertical-align: top; font-variant-numeric: tabular-nums; }
-.tokenroof td.long { overflow-wrap: anywhere; min-width: 10em; }
+.tokenroof table { min-width: min(100%, 520px); border-collapse: collapse; font-size: .93em; }
+.tokenroof :where(th, td) { padding: .28em .7em; border-bottom: 1px solid #8885; text-align: left; }
+.tokenroof :where(th, td, .value) { vertical-align: top; font-variant-numeric: tabular-nums; }
+.tokenroof td.long { min-width: 10em; overflow-wrap: anywhere; }
 .tokenroof .number { text-align: right; }
-.tokenroof td:is(.number, .short) { white-space: nowrap; }
+.tokenroof :is(td.number, td.short, .shell span) { white-space: nowrap; }
+/* A shadow at the edge shows that a table scrolls. White moves with the table, and hides it at the end. */
+:is(body, main).tokenroof .table { background: linear-gradient(#fff, #fff) right / 16px 100% no-repeat local,
+  linear-gradient(to left, #0004, #0000) right / 12px 100% no-repeat; }
+@media (min-width: 1240px) {
+  .tokenroof .figures:has(> :nth-child(7)) { grid-template-columns: repeat(4, 1fr); }
+}
+@media (max-width: 800px) {
+  .tokenroof :is(h1, .figures .value) { font-size: 1.2em; }
+  .tokenroof :where(th, td) { padding-inline: .35em; }
+}
 """
 _SHORT_CELL, _LONG_CELL, _WIDE_TABLE = 12, 24, 66  # in characters
 _SUMMARY_FIGURES = 3
+_ASSUMPTIONS_HEADING = '<h2 id="assumptions">Assumptions and warnings</h2>'
 
 
 @dataclass(frozen=True)
@@ -73,7 +95,8 @@ def html_view(view: View) -> HtmlView:
         for each in (*view.figures, *view.highlights)
     ]
     known = [each for each in cards if each.value != UNKNOWN]
-    assumptions = [*view.warnings, *(f"{each.label}: {UNKNOWN}." for each in cards if each not in known)]
+    unknown = [f"{each.label}: {UNKNOWN}." for each in cards if each not in known]
+    assumptions = [*view.other_warnings, *unknown]
     sections = (HtmlSection(heading, list(_built(parts))) for heading, parts in view.sections.items())
     lead = [
         element("h1", view.headline, view.tone),
@@ -84,9 +107,7 @@ def html_view(view: View) -> HtmlView:
         element("dt", each.label) + element("dd", each.value, "value") + element("dd", each.note, "note")
         for each in known
     )
-    listed = (
-        f'<h2 id="assumptions">Assumptions and warnings</h2><ul>{_each("li", map(as_text, assumptions))}</ul>'
-    )
+    listed = f"<ul>{_each('li', map(as_text, assumptions))}</ul>"
     return HtmlView(
         headline=view.headline,
         findings=view.findings,
@@ -96,7 +117,7 @@ def html_view(view: View) -> HtmlView:
         assumptions=assumptions,
         lead_html="".join(lead),
         figures_html=f'<dl class="figures">{_each("div", terms)}</dl>',
-        assumptions_html=listed if assumptions else "",
+        assumptions_html=_ASSUMPTIONS_HEADING + listed if assumptions else "",
     )
 
 
@@ -116,10 +137,8 @@ def markup(part: TextPart) -> Markup:
         case ShellCommand():
             # A word is kept whole, since a flag that is broken at a hyphen reads as two.
             words = " ".join(element("span", word) for word in part.line.split(" "))
-            return Markup(
-                f'<div class="wide">{element("h3", part.title)}<p class="shell">{words}</p></div>',
-                command=part,
-            )
+            title = element("h3", part.title)
+            return Markup(f'<div class="wide">{title}<p class="shell">{words}</p></div>', command=part)
         case Facts():
             rows = (
                 f'{element("th", label)}<td class="long">{"<br>".join(map(as_text, texts))}</td>'
@@ -146,7 +165,8 @@ def _built(parts: Sequence[ViewPart]) -> Iterator[Markup | Chart]:
 
 def _framed(part: Table | Facts, rows: Iterable[str], is_wide: bool) -> str:
     title = element("h3", part.title) if part.title else ""
-    return f'<div class="table{" wide" * is_wide}">{title}<table>{_each("tr", rows)}</table>{note(part.note)}</div>'
+    kind = "table wide" if is_wide else "table"
+    return f'<div class="{kind}">{title}<table>{_each("tr", rows)}</table>{note(part.note)}</div>'
 
 
 def _row(cells: Sequence[str], sides: str, tag: str) -> str:

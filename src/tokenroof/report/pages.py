@@ -20,16 +20,8 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff; m
 section { display: grid; gap: 1.2em 2em; align-items: start;
   grid-template-columns: repeat(auto-fill, minmax(min(100%, 440px), 1fr)); }
 section > :is(p, .wide, .table:only-child) { grid-column: 1 / -1; margin: 0; }
-dl { display: grid; gap: .6em; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); }
-dl div { border: 1px solid #ddd; border-radius: 6px; padding: .5em .7em; overflow-wrap: anywhere; }
-dt, dd { margin: 0; font-size: .87em; color: #555; text-wrap: balance; }
-dt + dd { font-size: 1.45em; font-weight: 600; color: inherit; }
-figure { margin: 0; min-width: 0; break-inside: avoid; }
-/* A shadow at the edge shows that a table scrolls; white, which moves with it, hides that at its end. */
-.table { background: linear-gradient(#fff, #fff) right / 16px 100% no-repeat local,
-  linear-gradient(to left, #0004, #0000) right / 12px 100% no-repeat; }
 a { color: #0072B2; }
-@media (max-width: 500px) { body { font-size: 14px; } table { font-size: 12px; } }
+@media (max-width: 500px) { body { font-size: 14px; } }
 footer { margin-top: 2em; color: #555; }
 """
 _SCRIPT = f"""
@@ -81,9 +73,8 @@ def _section(section: html.HtmlSection) -> str:
 
 def _chart(chart: Chart) -> str:
     # Without a "<", nothing in the data can end its script element.
-    data = json.dumps({"traces": chart.traces, "layout": chart.layout}, allow_nan=False).replace(
-        "<", "\\u003c"
-    )
+    plot = {"traces": chart.traces, "layout": chart.layout}
+    data = json.dumps(plot, allow_nan=False).replace("<", "\\u003c")
     height = int(chart.layout.get("height", 450))
     return (
         f'<figure>{html.element("h3", chart.title)}<div class="chart" style="height: {height}px"></div>'

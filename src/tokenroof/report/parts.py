@@ -116,3 +116,8 @@ class View:
     figures: Sequence[Figure] = ()
     highlights: Sequence[Figure] = ()  # more figures for a page, which repeat what the sections say
     summary: Sequence[Figure] = ()  # for a phone's bar, with short labels; by default, the first figures
+
+    @property
+    def other_warnings(self) -> list[str]:
+        """A warning that leads the view as a finding is not said again."""
+        return [each for each in self.warnings if each not in self.findings]

@@ -2,8 +2,8 @@
 
 import math
 import sys
-import textwrap
 from collections.abc import Iterator, Sequence
+from textwrap import TextWrapper
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -43,7 +43,7 @@ def _view_lines(view: View, width: int) -> Lines:
     for finding in view.findings:
         yield from _prose(finding, width, _STYLES["caution"])
 
-    warnings = (Facts({"Warning": text}, tone="caution") for text in view.warnings)
+    warnings = (Facts({"Warning": text}, tone="caution") for text in view.other_warnings)
     parts = (part for section in view.sections.values() for part in section)
     follows_label = False
     for part in (*view.figures, *parts, *warnings):
@@ -138,10 +138,5 @@ def _aligned(rows: Sequence[Sequence[str]], sides: str) -> Lines:
 
 
 def _wrapped(text: str, width: int, hang: str = "") -> list[str]:
-    return textwrap.wrap(
-        printable(text),
-        max(width, 20),
-        subsequent_indent=hang,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    wrapper = TextWrapper(max(width, 20), "", hang, break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(printable(text))

@@ -15,7 +15,7 @@ _COLORS = {
     "working": charts.COLORS[3],
     "KV in use": charts.COLORS[1],
     "corpus": charts.COLORS[2],
-    "KV lacking": charts.COLORS[5],
+    "KV shortfall": charts.COLORS[5],
     "KV free": "#f5dca6",
     "not used": charts.PALE,
 }
@@ -47,6 +47,5 @@ def step_chart(step: StepTime) -> Chart:
     texts = [f"{duration(part.time_ms)}, {bottleneck_name(part.limit)}" for part in step.parts]
     traces = [charts.bars(step.name, [part.time_ms for part in step.parts], texts=texts)]
     layout = charts.bar_layout("Time (ms)", [part.name for part in step.parts])
-    return Chart(
-        f"A {step.name} step: {duration(step.time_ms)}", traces, layout, "Each bar names its bottleneck."
-    )
+    title = f"A {step.name} step: {duration(step.time_ms)}"
+    return Chart(title, traces, layout, "Each bar names its bottleneck.")

@@ -27,33 +27,23 @@ def load_charts(estimate: Estimate, scenario: Scenario, library: Library, has_qu
         f"\nTTFT {duration(metrics['ttft_ms'][at])}" + f"\n{token_price(price[at])}" * priced
         for at in range(users.size)
     ]
-    asked = int(np.searchsorted(users, estimate.concurrency))
+    asked, asked_name = int(np.searchsorted(users, estimate.concurrency)), f"asked: {estimate.concurrency:,}"
 
     def traces(values: Values, if_slow: Values, if_fast: Values) -> list[charts.Json]:
         curve = charts.line(f"1 to {counted(users[-1], 'user')}", speed, values, hovers=hovers)
         interval = charts.shaded("80% interval", (speed / spread, if_slow), (speed * spread, if_fast))
-        point = charts.highlight(
-            f"asked: {estimate.concurrency:,}", speed[asked], values[asked], hovers[asked]
-        )
+        point = charts.highlight(asked_name, speed[asked], values[asked], hovers[asked])
         return [*[interval] * bool(np.all(spread > 1)), curve, point]
 
-    drawn = [
-        Chart(
-            "Speed against throughput",
-            traces(throughput, throughput / spread, throughput * spread),
-            charts.layout(charts.axis(charts.USER_SPEED), charts.axis(charts.THROUGHPUT)),
-            "More users at once raise the replica's throughput, and slow each of them down."
-            + " Past those that it can run, they only wait." * has_queue,
-        )
-    ]
+    curves = traces(throughput, throughput / spread, throughput * spread)
+    layout = charts.layout(charts.axis(charts.USER_SPEED), charts.axis(charts.THROUGHPUT))
+    note = "More concurrent users raise the replica's throughput, and slow each user down."
+    note += " Once the replica is full, more users only wait." * has_queue
+    drawn = [Chart("Speed against throughput", curves, layout, note)]
     if priced:
         prices = charts.log_axis(charts.PRICE, [*(price * spread), *price, *(price / spread)])
-        drawn.append(
-            Chart(
-                "Speed against price",
-                traces(price, price * spread, price / spread),
-                charts.layout(charts.axis(charts.USER_SPEED), prices),
-                "The price includes the prompts. The interval is that of the speed, at the stated hourly price.",
-            )
-        )
+        layout = charts.layout(charts.axis(charts.USER_SPEED), prices)
+        note = "The price includes the prompts. Its interval is that of the speed, at a fixed hourly price."
+        curves = traces(price, price * spread, price / spread)
+        drawn.append(Chart("Speed against price", curves, layout, note))
     return drawn

@@ -34,11 +34,8 @@ def roofline(
 ) -> Chart:
     operators = [each for step in steps for each in _arithmetic(step)]
     top, fastest = max(peaks.values()), roofs[0].bandwidth
-    left = min(
-        0.5,
-        *(roof.peak / roof.bandwidth / 10 for roof in roofs),
-        *(_intensity(each) / 2 for each in operators),
-    )
+    lowest_ridge = min(roof.peak / roof.bandwidth for roof in roofs)
+    left = min(0.5, lowest_ridge / 10, *(_intensity(each) / 2 for each in operators))
     right = 3 * max([*(top / roof.bandwidth for roof in roofs), *map(_intensity, operators)])
 
     def corners(bandwidth: float, peak: float) -> tuple[list[float], list[float]]:
@@ -57,9 +54,8 @@ def roofline(
         ]
         # Dashes let one tier show through another of the same bandwidth.
         style = {"color": charts.color(len(steps) + place), "dash": "dash" if place else "solid"}
-        traces.append(
-            charts.line(f"{roof.name}, {format_si(roof.bandwidth, 'B/s')}", x, y, 0, hovers, line=style)
-        )
+        label = f"{roof.name}, {format_si(roof.bandwidth, 'B/s')}"
+        traces.append(charts.line(label, x, y, 0, hovers, line=style))
     rates = [1.5 * top / _TERA, *(left * roof.bandwidth / _TERA for roof in roofs), *map(_rate, operators)]
     axes = (
         charts.log_axis("Arithmetic intensity (FLOP/B)", [left, right]),
@@ -72,9 +68,7 @@ def roofline(
         "Colored lines are bf16, and dotted lines are the peaks of each dtype."
     )
     if steps:
-        caption += (
-            " A marker is an operator, and its area is its share of the step. Point at it for its name."
-        )
+        caption += " A marker is an operator, sized by its share of the step. Point at it for its name."
     return Chart(f"Roofline of {name}", traces, charts.layout(*axes, showlegend=True), caption)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tokenroof.base.arrays import record_lows, thinned
+from tokenroof.base.arrays import downsampled, pareto_indices
 from tokenroof.report import charts
 from tokenroof.report.numbers import duration, number, token_price
 from tokenroof.report.parts import Chart
@@ -83,7 +83,8 @@ class SweepCharts:
         if (along := self.along) is None:
             return None
         is_numeric = _is_numeric(self.rows, along)
-        values = {value: place for place, value in enumerate(_grouped(self.rows, [along]))}
+        groups = _grouped(self.rows, [along])
+        values = {value: place for place, value in enumerate(groups)}
         if not is_numeric and len(values) > _MOST_NAMED_VALUES:
             return None
 
@@ -98,7 +99,7 @@ class SweepCharts:
         elif is_numeric:
             x = charts.axis(_AXES.get(along, along))
         else:
-            labels = [charts.label(value.removeprefix(f"{along} "), 16) for value in values]
+            labels = [charts.label(_cell(own[0], along), 16) for own in groups.values()]
             x = charts.axis(along, tickvals=list(values.values()), ticktext=labels)
         layout = charts.layout(x, _log_axis(f"{name} (ms)", traces, "y"), 420)
         return Chart(f"{name} against {along}", traces, layout, self._caption())
@@ -140,7 +141,7 @@ def _spread(row: SweepRow, column: str) -> float:
 def _frontier(frame: pl.DataFrame, column: str, better: int) -> list[SweepRow]:
     ranked = frame.select(row=pl.int_range(pl.len()), tpot="tpot_ms", badness=pl.col(column) * -better)
     ranked = ranked.drop_nulls().sort("tpot", "badness")
-    kept = thinned(record_lows(ranked["badness"].to_numpy()), _MOST_ON_FRONTIER)
+    kept = downsampled(pareto_indices(ranked["badness"].to_numpy()), _MOST_ON_FRONTIER)
     return frame[ranked["row"].gather(kept)].to_dicts()
 
 
@@ -171,10 +172,11 @@ def _grouped(rows: list[SweepRow], names: Sequence[str]) -> dict[str, list[Sweep
 
 def _name(row: SweepRow, names: Sequence[str]) -> str:
     """Models and devices need no label."""
-    cells = {name: "default" if row[name] is None else row[name] for name in names}
-    return ", ".join(
-        str(cell) if name in ("model", "hardware") else f"{name} {cell}" for name, cell in cells.items()
-    )
+    return ", ".join(f"{name} " * (name not in ("model", "hardware")) + _cell(row, name) for name in names)
+
+
+def _cell(row: SweepRow, name: str) -> str:
+    return "default" if row[name] is None else str(row[name])
 
 
 def _log_axis(title: str, traces: list[charts.Json], side: str) -> charts.Json:

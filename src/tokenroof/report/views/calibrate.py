@@ -53,9 +53,8 @@ def view(result: Calibration) -> View:
     highlights = [
         Figure(f"{title}: median error", new, f"{old} before the fit") for title, _, old, new in errors
     ]
-    return View(
-        f"{counted(len(result.points), 'point')}: {summary}", sections, result.warnings, highlights=highlights
-    )
+    headline = f"{counted(len(result.points), 'point')}: {summary}"
+    return View(headline, sections, result.warnings, highlights=highlights)
 
 
 def _points(points: list[MeasuredPoint]) -> list[ViewPart]:

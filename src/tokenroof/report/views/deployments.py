@@ -12,7 +12,7 @@ from tokenroof.deploy.summary import MemoryUse, ReplicaSettings, Settings, TierU
 from tokenroof.report.charts.deployments import memory_charts
 from tokenroof.report.numbers import UNKNOWN, counted, dollars, hourly, number, share, token_price
 from tokenroof.report.parts import Action, Facts, Figure, PageOnly, Table, ViewPart
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 
 if TYPE_CHECKING:
     from tokenroof.planning.result import FrontierPoint, PlannedPool
@@ -42,9 +42,8 @@ def with_changes(name: str, changes: Sequence[str]) -> str:
 
 
 def subject(settings: Settings) -> str:
-    return (
-        f"{settings.model} on {settings.devices:,} x {with_changes(settings.hardware, settings.technologies)}"
-    )
+    hardware = with_changes(settings.hardware, settings.technologies)
+    return f"{settings.model} on {settings.devices:,} x {hardware}"
 
 
 def fleet_text(pools: "Sequence[PlannedPool | PoolUse]", devices: int) -> str:
@@ -98,14 +97,14 @@ def memory_sizes(memory: MemoryUse) -> dict[str, int]:
 
 
 def memory_parts(memory: MemoryUse, shortfall_bytes: int = 0) -> list[ViewPart]:
-    sizes = memory_sizes(memory) | {"KV lacking": shortfall_bytes if memory.kv_bytes_per_device else 0}
+    sizes = memory_sizes(memory) | {"KV shortfall": shortfall_bytes if memory.kv_bytes_per_device else 0}
     tiers = Facts({"Tiers": tier_texts(memory.placement)})
     return [PageOnly(lambda: memory_charts(memory, sizes)), memory_table(memory), tiers]
 
 
 def memory_table(memory: MemoryUse) -> Table:
     capacity, has_room = memory.capacity_bytes_per_device, bool(memory.kv_bytes_per_device)
-    holds = f"KV holds {counted(memory.kv_tokens, 'token')}, {counted(memory.max_concurrency, 'request')}"
+    holds = f"KV capacity: {counted(memory.kv_tokens, 'token')}, {counted(memory.max_concurrency, 'request')}"
     notes = {"KV free": holds, "working": "activations and runtime", "not used": "left alone by the engine"}
     rows = [
         (name, format_bytes(size), share(size, capacity), notes.get(name, ""))
@@ -132,7 +131,7 @@ def fixes(remedies: Sequence[Remedy]) -> ViewPart:
     changes = [{**each.also, each.option: each.value} for each in remedies]
     flags = (
         " ".join(
-            spelt(name) if value is True else f"{spelt(name)} {shlex.quote(str(value))}"
+            flag_name(name) if value is True else f"{flag_name(name)} {shlex.quote(str(value))}"
             for name, value in change.items()
         )
         for change in changes
@@ -148,25 +147,21 @@ def price_figure(result: "Estimate | Simulation") -> Figure:
 def cost_facts(
     result: "Estimate | Simulation", by_phase: str = "", break_even: str = "", embodied: float | None = None
 ) -> Facts:
-    price = f"{token_price(result.usd_per_million_output_tokens)}, prompts included; {hourly(result.usd_per_hour)}"
-    watts = result.power_w_per_device
-    energy = (
-        f"{number(result.energy_j_per_output_token, 'J')} per output token; {number(watts, 'W')} per device"
-    )
-    total, operational = (
-        result.gco2e_per_million_output_tokens,
-        result.operational_gco2e_per_million_output_tokens,
-    )
+    per_token = token_price(result.usd_per_million_output_tokens)
+    price = f"{per_token}, prompts included; {hourly(result.usd_per_hour)}"
+    joules, watts = result.energy_j_per_output_token, result.power_w_per_device
+    energy = f"{number(joules, 'J')} per output token; {number(watts, 'W')} per device"
+    total = result.gco2e_per_million_output_tokens
+    operational = result.operational_gco2e_per_million_output_tokens
     carbon = number(operational if total is None else total, "gCO2e/1M output tokens")
     if total is None:
         carbon += f" to run; embodied {UNKNOWN}"
     elif embodied is not None:
         carbon += f", {number(embodied)} of them embodied"
-    return Facts(
-        {
-            "Price": UNKNOWN if result.usd_per_hour is None else [price, by_phase, result.price_note],
-            "Break-even": break_even,
-            "Energy": UNKNOWN if watts is None else energy,
-            "Carbon": UNKNOWN if operational is None else [carbon, result.carbon_note],
-        }
-    )
+    facts = {
+        "Price": UNKNOWN if result.usd_per_hour is None else [price, by_phase, result.price_note],
+        "Break-even": break_even,
+        "Energy": UNKNOWN if watts is None else energy,
+        "Carbon": UNKNOWN if operational is None else [carbon, result.carbon_note],
+    }
+    return Facts(facts)

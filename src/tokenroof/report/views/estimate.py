@@ -66,7 +66,7 @@ def _headline(estimate: Estimate) -> str:
     if estimate.tpot_ms is not None:
         speed = f"{number(1e3 / estimate.tpot_ms, 'tok/s')} per user at concurrency {estimate.concurrency:,}"
     if queue := _queue(estimate):
-        speed = f"only {queue}, so TTFT is {duration(estimate.ttft_ms)}"
+        speed = f"TTFT is {duration(estimate.ttft_ms)} with only {queue}"
     return f"{deployments.subject(estimate)}: {speed}, limited by {bottleneck_name(estimate.bottleneck)}"
 
 
@@ -87,15 +87,12 @@ def _figures(estimate: Estimate) -> list[Figure]:
     if estimate.tpot_ms is not None:
         per_user = number(1e3 / estimate.tpot_ms, "tok/s per user")
         tpot = duration(estimate.tpot_ms), note("tpot_ms", duration, per_user)
-    per_device = number((estimate.output_tok_s or 0) / estimate.devices, "per device") * (
-        estimate.devices > 1
-    )
+    rate = estimate.output_tok_s
+    per_device = number((rate or 0) / estimate.devices, "per device") if estimate.devices > 1 else ""
     return [
         Figure("TTFT", duration(estimate.ttft_ms), ttft, deployments.TTFT),
         Figure("TPOT", *tpot, deployments.TPOT),
-        Figure(
-            "Throughput", number(estimate.output_tok_s, "tok/s"), note("output_tok_s", number, per_device)
-        ),
+        Figure("Throughput", number(rate, "tok/s"), note("output_tok_s", number, per_device)),
         Figure("End to end", duration(estimate.e2e_ms), number(estimate.requests_per_s, "requests/s")),
     ]
 
@@ -104,14 +101,8 @@ def _memory_figures(estimate: Estimate) -> list[Figure]:
     sizes, capacity = deployments.memory_sizes(estimate), format_bytes(estimate.capacity_bytes_per_device)
     used = sizes["weights"] + sizes["KV in use"] + sizes["working"]
     weights = f"of {capacity}; the weights take {format_bytes(sizes['weights'])}"
-    return [
-        Figure("Memory used per device", format_bytes(used), weights),
-        Figure(
-            "KV cache holds",
-            counted(estimate.max_concurrency, "request"),
-            counted(estimate.kv_tokens, "token"),
-        ),
-    ]
+    room = counted(estimate.max_concurrency, "request"), counted(estimate.kv_tokens, "token")
+    return [Figure("Memory used per device", format_bytes(used), weights), Figure("KV cache holds", *room)]
 
 
 def _speculation(estimate: Estimate) -> list[str]:
@@ -126,17 +117,14 @@ def _speculation(estimate: Estimate) -> list[str]:
 
 
 def _costs(estimate: Estimate) -> Facts:
-    by_phase = (
-        f"or {token_price(estimate.prefill_usd_per_million_tokens, 'input')} plus "
-        f"{token_price(estimate.decode_usd_per_million_tokens)}"
-    )
+    prefill = token_price(estimate.prefill_usd_per_million_tokens, "input")
+    by_phase = f"or {prefill} plus {token_price(estimate.decode_usd_per_million_tokens)}"
     break_even = ""
     if (utilization := estimate.break_even_utilization) is not None:
         cheaper = f"cheaper than the API above {share(utilization)} utilization"
         break_even = "never: the API is cheaper at any utilization" if utilization > 1 else cheaper
-    return deployments.cost_facts(
-        estimate, by_phase, break_even, estimate.embodied_gco2e_per_million_output_tokens
-    )
+    embodied = estimate.embodied_gco2e_per_million_output_tokens
+    return deployments.cost_facts(estimate, by_phase, break_even, embodied)
 
 
 def _step_table(steps: Sequence[StepTime]) -> Table:
@@ -147,16 +135,12 @@ def _step_table(steps: Sequence[StepTime]) -> Table:
     for step in steps:
         header += [step.name, share(step.share_of_run), "of the run"]
         total += [duration(step.time_ms), "", counted(step.decode_tokens + step.prefill_tokens, "token")]
-        cells = {
-            part.name: [
-                duration(part.time_ms),
-                share(part.time_ms, step.time_ms),
-                bottleneck_name(part.limit),
-            ]
-            for part in step.parts
-        }
+        parts = {part.name: part for part in step.parts}
         for name, row in rows.items():
-            row += cells.get(name, [""] * 3)
+            if part := parts.get(name):
+                row += duration(part.time_ms), share(part.time_ms, step.time_ms), bottleneck_name(part.limit)
+            else:
+                row += "", "", ""
     return Table([header, total, *rows.values()], "<" + ">><" * len(steps))
 
 

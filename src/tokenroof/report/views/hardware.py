@@ -100,22 +100,19 @@ def _scorecard(device: DeviceFacts) -> Facts:
     precision = f"{card.fastest_dtype} at {number(card.fastest_dtype_speedup)} times the bf16 rate"
     prefetch, page, on_chip = card.prefetch_needed_bytes, card.largest_page_bytes, card.on_chip_memory_bytes
     tokens = counted(card.on_chip_kv_tokens or 0, "token")
+    no_latency, no_page = f"{UNKNOWN}: no tier states a latency", f"{UNKNOWN}: no tier states a page size"
+    buffer = f"hiding read latency takes a buffer of {format_bytes(prefetch or 0)}"
+    scale_out = f"{number(card.flops_per_link_byte)} FLOPs per link byte, TP limit {number(card.tp_limit)}"
+    offloads = ", ".join(_OFFLOADS[each] for each in card.communication_offloads)
     scores = {
         "Low precision": precision if card.fastest_dtype_speedup > 1 else "nothing is faster than bf16",
-        "Asynchronous transfers": f"hiding read latency takes a buffer of {format_bytes(prefetch)}"
-        if prefetch
-        else f"{UNKNOWN}: no tier states a latency",
-        "Tensor-aware transfers": f"gathers must fill pages of {format_bytes(page)}"
-        if page
-        else f"{UNKNOWN}: no tier states a page size",
+        "Asynchronous transfers": buffer if prefetch else no_latency,
+        "Tensor-aware transfers": f"gathers must fill pages of {format_bytes(page)}" if page else no_page,
         "On-chip memory": f"{format_bytes(on_chip)}, the KV of {tokens}" if on_chip else UNKNOWN,
         "Memory bandwidth": f"ridge {number(card.ridge_flops_per_byte, 'FLOP/B')}, critical batch "
         f"{number(card.critical_batch)}; {duration(card.memory_read_ms)} to read the main memory",
-        "Scale-out": f"{number(card.flops_per_link_byte)} FLOPs per link byte, TP limit {number(card.tp_limit)}"
-        if card.tp_limit
-        else "no fabric",
-        "Communication hardware": ", ".join(_OFFLOADS[each] for each in card.communication_offloads)
-        or "none is stated",
+        "Scale-out": scale_out if card.tp_limit else "no fabric",
+        "Communication hardware": offloads or "none is stated",
     }
     note = (
         f"Rates are bf16. KV and the TP limit are for {card.reference_model}, with a dense FFN "

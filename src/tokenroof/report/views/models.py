@@ -23,9 +23,7 @@ def _model(model: ModelFacts) -> View:
     ]
     parts: list[ViewPart] = [_facts(model), PageOnly(lambda: [_memory_chart(model)])]
     headline = f"{model.model} ({model.family}): {parameters} parameters, {weights} in {model.weight_dtype}"
-    return View(
-        headline, {"What it is made of": parts}, list(dict.fromkeys(model.warnings)), highlights=highlights
-    )
+    return View(headline, {"Architecture": parts}, list(dict.fromkeys(model.warnings)), highlights=highlights)
 
 
 def _facts(model: ModelFacts) -> Facts:
@@ -40,10 +38,8 @@ def _facts(model: ModelFacts) -> Facts:
     cache = [f"{format_bytes(model.kv_bytes_per_token)} per token in {model.kv_dtype} ({elements})"]
     if bounded := model.bounded_cache_bytes_per_sequence:
         cache.append(f"and up to {format_bytes(bounded)} per sequence of windows and recurrent state")
-    context, shape = (
-        model.max_context_tokens,
-        f"{counted(model.layers, 'layer')} of width {model.hidden_size:,}",
-    )
+    context = model.max_context_tokens
+    shape = f"{counted(model.layers, 'layer')} of width {model.hidden_size:,}"
     facts: dict[str, str | list[str]] = {
         "Parameters": [parameters, towers] if model.tower_parameters else parameters,
         "Weights": weights,
@@ -94,14 +90,9 @@ def _catalog_charts(models: list[ModelFacts]) -> list[Chart]:
         "Active parameters": ("billions", [each.active_parameters / 1e9 for each in models]),
         "KV cache": ("kB per token", [each.kv_bytes_per_token / 1e3 or None for each in models]),
     }
-    return [
-        Chart(
-            f"{name} against weights",
-            [charts.markers("models", weights, values, hovers=names)],
-            charts.layout(
-                charts.log_axis("Weights (GB)", weights), charts.log_axis(f"{name} ({unit})", values)
-            ),
-            "Point at a marker for its model.",
-        )
-        for name, (unit, values) in charted.items()
-    ]
+    drawn, across = [], charts.log_axis("Weights (GB)", weights)
+    for name, (unit, values) in charted.items():
+        traces = [charts.markers("models", weights, values, hovers=names)]
+        layout = charts.layout(across, charts.log_axis(f"{name} ({unit})", values))
+        drawn.append(Chart(f"{name} against weights", traces, layout, "Point at a marker for its model."))
+    return drawn

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tokenroof.base.arrays import thinned
+from tokenroof.base.arrays import downsampled
 from tokenroof.planning.power_budgets import PowerBudget
 from tokenroof.planning.result import FrontierPoint, Plan, PlannedPool, Plans
 from tokenroof.report import charts
@@ -27,9 +27,8 @@ def view(result: Plans) -> View:
     headline, best, commands = f"No plan meets the SLO for {result.model}", result.nearest_miss, []
     if plans:
         best = result.plans[0]
-        rate = " for ".join(
-            filter(None, [number(best.requests_per_s, "requests/s"), hourly(best.usd_per_hour)])
-        )
+        rate = number(best.requests_per_s, "requests/s")
+        rate += "" if best.usd_per_hour is None else f" for {hourly(best.usd_per_hour)}"
         headline = f"{result.model} on {deployments.fleet_text(best.pools, best.devices)}: {rate}"
         commands = [
             ShellCommand(f"Start {_replicas(pool)}", pool.launch_command)
@@ -53,10 +52,8 @@ def view(result: Plans) -> View:
         f"Objective: {result.objective}. Of {counted(result.designs_estimated, 'design')}, "
         f"{result.designs_simulated:,} simulated. Latencies are at p{result.percentile:g}."
     )
-    highlights = _highlights(best, result) if best else []
-    return View(
-        headline, sections, result.warnings, "plain" if plans else "bad", search, highlights=highlights
-    )
+    figures = _highlights(best, result) if best else []
+    return View(headline, sections, result.warnings, "plain" if plans else "bad", search, highlights=figures)
 
 
 def _highlights(plan: Plan, result: Plans) -> list[Figure]:
@@ -74,9 +71,8 @@ def _highlights(plan: Plan, result: Plans) -> list[Figure]:
 
 
 def _title(plan: Plan) -> str:
-    return ", ".join(
-        filter(None, [deployments.fleet_text(plan.pools, plan.devices), plan.kind, hourly(plan.usd_per_hour)])
-    )
+    fleet = deployments.fleet_text(plan.pools, plan.devices)
+    return ", ".join(filter(None, [fleet, plan.kind, hourly(plan.usd_per_hour)]))
 
 
 def _plan(label: str, plan: Plan, objective: str) -> Table:
@@ -96,9 +92,8 @@ def _plan(label: str, plan: Plan, objective: str) -> Table:
     for pool in plan.pools:
         lines.append(f"{_replicas(pool)}: {deployments.replica_text(pool)}, batch {pool.max_num_seqs:,}")
         lines += deployments.tier_texts(pool.placement)
-    return Table(
-        list(zip(filter(None, lines))), actions=[Action("Check in Simulate", plan.scenario, "simulate")]
-    )
+    check = Action("Check in Simulate", plan.scenario, "simulate")
+    return Table([(line,) for line in lines if line], actions=[check])
 
 
 def _replicas(pool: PlannedPool) -> str:
@@ -114,14 +109,15 @@ def _power_budget(budget: PowerBudget) -> Facts:
     slowdown = ", ".join(
         f"{name} from {duration(free)} to {duration(capped)}"
         for name, (free, capped) in latencies.items()
-        if free
+        if free and capped
     )
+    low, every = share(budget.low_priority_capped_share), share(budget.all_capped_share)
     texts = [
         f"{number(budget.budget_kw, 'kW')} holds {counted(budget.replicas_at_tdp, 'replica')} at TDP, and "
         f"{budget.replicas_with_capping:,} with capping, which peak at {number(budget.peak_kw, 'kW')}.",
-        f"Low priority is capped {share(budget.low_priority_capped_share)} of the time, "
-        f"and everything {share(budget.all_capped_share)}.",
-        f"The cap of {number(budget.cap_w, 'W')} takes {slowdown}." if slowdown else "",
+        f"A cap of {number(budget.cap_w, 'W')} applies to low-priority replicas "
+        f"{low} of the time, and to all replicas {every} of the time.",
+        f"The cap takes {slowdown}." if slowdown else "",
     ]
     return Facts({"Power": texts})
 
@@ -129,17 +125,11 @@ def _power_budget(budget: PowerBudget) -> Facts:
 def _frontier(points: Sequence[FrontierPoint], best: Plan | None) -> list[ViewPart]:
     if not points:
         return []
-    rows = [
-        (
-            number(each.tok_s_per_user),
-            dollars(each.usd_per_million_output_tokens),
-            f"{each.concurrency:,}",
-            _replica_at(each),
-        )
-        for each in thinned(points, _MOST_FRONTIER_ROWS)
-    ]
-    header = ("tok/s per user", deployments.PRICE, "users", "replica")
-    table = Table([header, *rows], ">>><", "Speed against price, for one replica kept busy")
+    rows = [("tok/s per user", deployments.PRICE, "users", "replica")]
+    for each in downsampled(points, _MOST_FRONTIER_ROWS):
+        price = dollars(each.usd_per_million_output_tokens)
+        rows.append((number(each.tok_s_per_user), price, f"{each.concurrency:,}", _replica_at(each)))
+    table = Table(rows, ">>><", "Speed against price, for one replica kept busy")
     return [PageOnly(lambda: [_frontier_chart(points, best)]), table]
 
 
@@ -176,9 +166,8 @@ def _frontier_chart(points: Sequence[FrontierPoint], best: Plan | None) -> Chart
         speeds, prices = [*speeds, 1e3 / best.tpot_ms], [*prices, price]
         caption += " The plan is drawn at its percentile, and also pays for the time that it stands idle."
     axes = charts.log_axis(charts.USER_SPEED, speeds), charts.log_axis(charts.PRICE, prices)
-    return Chart(
-        "The frontier of speed against price", traces, charts.layout(*axes, 400, showlegend=True), caption
-    )
+    layout = charts.layout(*axes, 400, showlegend=True)
+    return Chart("The frontier of speed against price", traces, layout, caption)
 
 
 def _hover(point: FrontierPoint) -> str:

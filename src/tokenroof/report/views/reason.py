@@ -32,16 +32,11 @@ _MODELS_NOTE = (
 
 
 def view(result: Reasoning) -> View:
-    assumed = {
-        "Ridge": f"{number(result.ridge_flops_per_byte)} FLOPs per byte, which a byte read counts as in eFLOPs"
-    }
+    ridge = number(result.ridge_flops_per_byte)
+    assumed = {"Ridge": f"{ridge} FLOPs per byte; eFLOPs count each byte read as that many FLOPs"}
     if result.hardware:
-        load = (
-            f"{counted(result.concurrency, 'sequence')} in flight"
-            if result.concurrency
-            else "as many sequences as fit"
-        )
-        assumed |= {"Load": load, "Price": result.price_note or ""}
+        load = f"{counted(result.concurrency, 'sequence')} in flight" if result.concurrency else ""
+        assumed |= {"Load": load or "as many sequences as fit", "Price": result.price_note or ""}
     else:
         assumed["Hardware"] = "none; --hardware adds seconds, dollars and joules"
     sections: dict[str, Sequence[ViewPart]] = {
@@ -64,7 +59,7 @@ def _strategy_lead(result: Reasoning) -> tuple[str, list[Figure]]:
     if main.fits:
         alone = f"{_seconds(main.alone_first_visible_token_s)} alone"
         figures += [
-            Figure("Price", dollars(main.usd), "a problem"),
+            Figure("Price", dollars(main.usd), "per problem"),
             Figure("First visible token", _seconds(main.first_visible_token_s), alone),
         ]
     if not result.fits:
@@ -121,20 +116,17 @@ def _strategy_name(strategy: str | None, samples: int | None, cap: int | None) -
 
 def _strategies(result: Reasoning) -> list[ViewPart]:
     def when(tokens: int | None) -> str:
-        return (
-            "never"
-            if tokens is None
-            else "from the first token"
-            if tokens == 1
-            else f"at {tokens:,} output tokens"
-        )
+        if tokens is None:
+            return "never"
+        return "from the first token" if tokens == 1 else f"at {tokens:,} output tokens"
 
     overtaking = (
         f"Attention overtakes the parameters {when(result.attention_overtakes_in_eflops_tokens)} in eFLOPs, "
         f"and {when(result.attention_overtakes_in_flops_tokens)} in FLOPs."
     )
     lengths = lengths_text(result.input_tokens, result.output_tokens or 0)
-    title = f"Costs per problem of {_subject(result)}, with {lengths}"
+    of = f" of {_subject(result)}" if result.graded else ""  # otherwise the headline names it
+    title = f"Costs per problem{of}, with {lengths}"
     legend = {
         each.strategy: each.description + f"; limited by {bottleneck_name(each.bottleneck)}" * bool(each.fits)
         for each in result.strategies
@@ -161,16 +153,16 @@ def _strategy_rows(result: Reasoning) -> list[list[str]]:
         "Price": lambda each: dollars(each.usd),
         "Energy": lambda each: UNKNOWN if each.energy_j is None else format_si(each.energy_j, "J"),
         "Device time": lambda each: _seconds(each.device_s),
-        "First visible": lambda each: _seconds(each.first_visible_token_s),
-        "Visible, alone": lambda each: _seconds(each.alone_first_visible_token_s),
+        "First visible token": lambda each: _seconds(each.first_visible_token_s),
+        "First visible, if alone": lambda each: _seconds(each.alone_first_visible_token_s),
         "End to end": lambda each: _seconds(each.e2e_s),
-        "End, alone": lambda each: _seconds(each.alone_e2e_s),
+        "End to end, if alone": lambda each: _seconds(each.alone_e2e_s),
         "Batch": lambda each: number(each.running_sequences),
         "Devices": lambda each: f"{each.devices:,}",
     }
     rows = [[label, *map(shown, result.strategies)] for label, shown in counts.items()]
     for label, shown in real.items() if result.hardware else ():
-        rows.append([label, *(shown(each) if each.fits else "no fit" for each in result.strategies)])
+        rows.append([label, *(shown(each) if each.fits else "does not fit" for each in result.strategies)])
     return rows
 
 

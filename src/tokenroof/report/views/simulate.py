@@ -17,18 +17,14 @@ _LONGEST_IN_MS = 5000
 
 
 def view(run: Simulation) -> View:
-    subject, requests = (
-        f"{run.model} on {deployments.fleet_text(run.pools, run.devices)}",
-        counted(run.requests, "request"),
-    )
+    subject = f"{run.model} on {deployments.fleet_text(run.pools, run.devices)}"
+    requests = counted(run.requests, "request")
     if not run.fits:
         nothing = f"None of the {requests} could be served."
         return View(f"Does not fit: {subject}", {"Fleet": _fleet(run)}, run.warnings, "bad", nothing)
 
     rate = f" at {number(run.offered_requests_per_s)} per second" if run.offered_requests_per_s else ""
-    lengths = deployments.lengths_text(
-        *(round(total / run.completed) for total in (run.input_tokens, run.output_tokens))
-    )
+    means = (round(total / run.completed) for total in (run.input_tokens, run.output_tokens))
     sections: dict[str, list[ViewPart]] = {
         "Latency and throughput": [PageOnly(lambda: _distributions(run)), _latencies(run), _totals(run)],
         "Fleet": _fleet(run),
@@ -40,7 +36,8 @@ def view(run: Simulation) -> View:
         sections,
         run.warnings,
         "bad" if run.overloaded else "good" if run.conclusive else "caution",
-        f"{requests}{rate}, on average {lengths}",
+        f"{requests}{rate}, on average {deployments.lengths_text(*means)}",
+        findings=[run.verdict_note] if run.overloaded or not run.conclusive else [],
         highlights=_highlights(run),
     )
 
@@ -55,6 +52,7 @@ def _headline(run: Simulation, subject: str) -> str:
 
 
 def _highlights(run: Simulation) -> list[Figure]:
+    rate = number(run.requests_per_s, "requests/s")
     period = "in the steady state" if run.warmup_s else "until the last one ends"
     figures = [
         Figure(f"{name}, p90", duration(each.p90), f"p50 {duration(each.p50)}, p99 {duration(each.p99)}")
@@ -62,11 +60,7 @@ def _highlights(run: Simulation) -> list[Figure]:
         if each.p90 is not None
     ]
     figures += [
-        Figure(
-            "Throughput",
-            number(run.output_tok_s, "tok/s"),
-            f"{number(run.requests_per_s, 'requests/s')}, {period}",
-        ),
+        Figure("Throughput", number(run.output_tok_s, "tok/s"), f"{rate}, {period}"),
         Figure("Completed", f"{run.completed:,}", f"of {counted(run.requests, 'request')}"),
         deployments.price_figure(run),
     ]
@@ -77,12 +71,7 @@ def _highlights(run: Simulation) -> list[Figure]:
 
 
 def _latencies(run: Simulation) -> Table:
-    metrics = {
-        "TTFT": run.ttft_ms,
-        "TPOT": run.tpot_ms,
-        "Token gaps": run.token_gap_ms,
-        "End to end": run.e2e_ms,
-    }
+    metrics = {"TTFT": run.ttft_ms, "TPOT": run.tpot_ms, "ITL": run.token_gap_ms, "End to end": run.e2e_ms}
     columns = ("mean", "p50", "p90", "p99")
     rows = [
         (name, *("-" if (value := getattr(each, key)) is None else duration(value) for key in columns))
@@ -100,13 +89,9 @@ def _totals(run: Simulation) -> Facts:
         f"prefix hit rate {share(run.prefix_hit_rate)}"
     )
     start, end = (duration(each * 1e3) for each in (run.warmup_s, run.warmup_s + run.measured_s))
-    span = (
-        f"from {start} to {end}, without ramp-up and drain"
-        if run.warmup_s
-        else f"over the whole run of {end}"
-    )
+    span = f"from {start} to {end}, without ramp-up and drain" if run.warmup_s else f"over the whole {end}"
     facts["Measured"] = f"{counted(run.measured_requests, 'request')} {span}"
-    if run.conclusive and not run.overloaded:  # any other verdict is among the result's warnings
+    if run.conclusive and not run.overloaded:  # any other verdict leads the view as a finding
         facts["Verdict"] = run.verdict_note
     return Facts(facts)
 
@@ -129,9 +114,8 @@ def _sparklines(run: Simulation) -> Sparklines:
         "KV use": (run.over_time.kv_use, lambda peak: share(peak)),
         "power": (run.over_time.power_w or [], lambda peak: number(peak, "W")),
     }
-    return Sparklines(
-        f"0 to {duration(run.duration_s * 1e3)}", {name: each for name, each in series.items() if each[0]}
-    )
+    known = {name: each for name, each in series.items() if each[0]}
+    return Sparklines(f"0 to {duration(run.duration_s * 1e3)}", known)
 
 
 def _slos(run: Simulation, times: Times) -> list[tuple[str, Values, float | None]]:
@@ -164,11 +148,8 @@ def _distribution(name: str, milliseconds: Values, slo: float | None) -> Chart:
     traces = [charts.line(name, values / size, _PERCENTILES, hovers=hovers, showlegend=False)]
     if slo:
         traces.append(charts.guide(f"SLO, {duration(slo)}", [slo / size] * 2, [0, 100]))
-    layout = charts.layout(
-        charts.log_axis(f"{name} ({unit})", [*values / size, slo and slo / size]),
-        charts.axis("Requests as fast or faster (%)"),
-        300,
-    )
+    across = charts.log_axis(f"{name} ({unit})", [*values / size, slo and slo / size])
+    layout = charts.layout(across, charts.axis("Requests as fast or faster (%)"), 300)
     return Chart(f"{name}: distribution", traces, layout)
 
 
@@ -179,17 +160,10 @@ def _timeline(arrived: Values, name: str, milliseconds: Values, slo: float | Non
     groups = np.array_split(in_order, int(np.clip(known.size // _FEWEST_IN_AN_INTERVAL, 1, _MOST_INTERVALS)))
     unit, size = _unit(milliseconds)
     seconds = [arrived[group].mean() for group in groups]
-    traces = [
-        charts.markers(
-            f"p{rank}",
-            seconds,
-            (np.percentile(milliseconds[each], rank) / size for each in groups),
-            place,
-            size=5,
-            mode="lines+markers",
-        )
-        for place, rank in enumerate((50, 90))
-    ]
+    traces = []
+    for place, rank in enumerate((50, 90)):
+        values = [np.percentile(milliseconds[group], rank) / size for group in groups]
+        traces.append(charts.markers(f"p{rank}", seconds, values, place, size=5, mode="lines+markers"))
     if slo:
         traces.append(charts.guide(f"SLO, {duration(slo)}", [0, seconds[-1]], [slo / size] * 2))
     layout = charts.layout(charts.axis("Arrival (s)"), charts.axis(f"{name} ({unit})"), 300)
@@ -204,9 +178,8 @@ def _loads(series: OverTime) -> list[Chart]:
         return Chart(title, traces, charts.layout(charts.axis("Time (s)"), charts.axis(unit), 300))
 
     running = charts.line("running", seconds, series.running_requests)
-    queued = charts.line(
-        "queued", seconds, series.queued_requests, line={"color": charts.color(1), "dash": "dot"}
-    )
+    dotted = {"color": charts.color(1), "dash": "dot"}
+    queued = charts.line("queued", seconds, series.queued_requests, line=dotted)
     used = charts.line("KV in use", seconds, (100 * each for each in series.kv_use))
     drawn = [
         chart("Requests running and queued", "In the fleet (requests)", running, queued),

@@ -25,7 +25,7 @@ _RESULTS = {
     "ttft_ms": "TTFT ms",
     "tpot_ms": "TPOT ms",
     "output_tok_s": "tok/s",
-    "usd_per_million_output_tokens": "$/1M out",
+    "usd_per_million_output_tokens": "$/1M output",
 }
 
 
@@ -45,10 +45,8 @@ def summary(sweep: Sweep, out: str) -> SweepSummary:
 
 def view(sweep: Sweep | SweepSummary) -> View:
     if isinstance(sweep, SweepSummary):
-        written = (
-            f"Wrote {counted(sweep.rows, 'row')} to {sweep.out}; {sweep.rows_with_error:,} with an error."
-        )
-        return View(written, {}, sweep.notes)
+        written = f"Wrote {counted(sweep.rows, 'row')} to {sweep.out}"
+        return View(f"{written}; {sweep.rows_with_error:,} with an error.", {}, sweep.notes)
     frame, source = sweep.frame, provenance_of(sweep)
     answered = frame["error"].null_count()
     headline = f"{answered:,} of {counted(frame.height, 'point')} answered"
@@ -64,13 +62,10 @@ def view(sweep: Sweep | SweepSummary) -> View:
         sections["Speed, throughput and price"] = [PageOnly(plots.drawn)]
     varied, shared = _input_columns(frame.head(_MOST_ROWS))
     sections["Rows"] = [_rows(frame, varied)]
-    notes = {
-        "Error": _by_text(frame, pl.concat_list("error")),
-        "Warning": _by_text(frame, pl.col("warnings")),
-    }
+    errors, warnings = _by_text(frame, pl.concat_list("error")), _by_text(frame, pl.col("warnings"))
     sections["Notes"] = [
         PageOnly(lambda: _defaults(source.scenario) if source else []),
-        Facts(notes, tone="caution", most_in_terminal=5),
+        Facts({"Error": errors, "Warning": warnings}, tone="caution", most_in_terminal=5),
     ]
     return View(headline, sections, sweep.notes, subtitle=", ".join(shared), highlights=figures)
 
@@ -84,9 +79,8 @@ def _rows(frame: pl.DataFrame, varied: list[str]) -> Table:
     align = "".join(">" if _is_numeric(shown[name].to_list()) else "<" for name in varied)
     note = f"These are the first {shown.height} of {frame.height:,} rows. --out FILE.csv writes them all."
     header = ("#", *varied, *_RESULTS.values(), "limited by")
-    return Table(
-        [header, *rows], f">{align}{'>' * len(_RESULTS)}<", note=note * (frame.height > shown.height)
-    )
+    sides = f">{align}{'>' * len(_RESULTS)}<"
+    return Table([header, *rows], sides, note=note if frame.height > shown.height else "")
 
 
 def _input_columns(frame: pl.DataFrame) -> tuple[list[str], list[str]]:
@@ -125,10 +119,9 @@ def _by_text(frame: pl.DataFrame, texts: pl.Expr) -> list[str]:
     """The commonest of the rows' texts, each after the rows that have it."""
     pairs = frame.select(text=texts).with_row_index("row", 1).filter(pl.col("text").list.len() > 0)
     groups = pairs.explode("text").drop_nulls().group_by("text").agg(pl.len(), pl.col("row").head(_MOST_ROWS))
+    commonest = groups.sort("len", "row", "text", descending=[True, False, False]).head(_MOST_TEXTS)
     notes = []
-    for text, count, rows in (
-        groups.sort("len", "row", "text", descending=[True, False, False]).head(_MOST_TEXTS).rows()
-    ):
+    for text, count, rows in commonest.rows():
         listed = [row for row in rows if row <= _MOST_ROWS]
         rest = counted(count - len(listed), "later row") * (count > len(listed))
         where = " and ".join(filter(None, [f"#{_spans(listed)}" * bool(listed), rest]))
@@ -147,8 +140,8 @@ def _defaults(scenario: Scenario) -> list[str]:
     engine, basis = engine_at(scenario.engine, scenario.engine_version), scenario.price_basis
     price = f"{basis} ({PRICE_BASES[basis]})" if basis in PRICE_BASES else basis
     return [
-        f"Where a row does not say: the engine is {engine.name} {engine.version or ''}".rstrip() + ".",
-        f"Likewise, prices are {'your own' if scenario.usd_per_device_hour else price}, at "
+        f"The default engine is {engine.name} {engine.version or ''}".rstrip() + ".",
+        f"The default prices are {'your own' if scenario.usd_per_device_hour else price}, at "
         f"{share(scenario.utilization)} utilization.",
     ]
 

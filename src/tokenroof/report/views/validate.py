@@ -89,9 +89,8 @@ def _errors(heading: str, errors: Mapping[str, Errors], note: str = "") -> Table
         )
         for name, each in errors.items()
     ]
-    return Table(
-        [(heading, "rows", "answered", "median", "mean", "p90", "bias", "coverage"), *rows], note=note
-    )
+    header = (heading, "rows", "answered", "median", "mean", "p90", "bias", "coverage")
+    return Table([header, *rows], note=note)
 
 
 def _chart(frame: pl.DataFrame, metric: str) -> Chart | None:
@@ -116,10 +115,8 @@ def parity_chart(metric: str, markers: list[charts.Json], shown: int, rows: int)
     ends = [min(values) / 1.1, max(values) * 1.1]
     x, y = (charts.log_axis(f"{side} {name} ({unit})", ends) for side in ("Measured", "Predicted"))
     title = f"{name[0].upper()}{name[1:]}: " + f"{shown:,} of " * (shown < rows) + counted(rows, "row")
-    traces, caption = (
-        [charts.guide("", ends, ends), *markers],
-        "A point on the dashed line is predicted exactly.",
-    )
+    traces = [charts.guide("", ends, ends), *markers]
+    caption = "A point on the dashed line is predicted exactly."
     return Chart(title, traces, charts.layout(x, y, 400, showlegend=True), caption)
 
 

@@ -1,9 +1,8 @@
 """The view of `whatif`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import starmap
 
-from tokenroof.codesign.designs import badness
+from tokenroof.codesign.designs import lower_is_better
 from tokenroof.codesign.result import BreakEven, Design, Gains, Need, Sensitivity, WhatIf
 from tokenroof.report import charts
 from tokenroof.report.bottlenecks import bottleneck_name
@@ -11,7 +10,7 @@ from tokenroof.report.charts.deployments import memory_charts
 from tokenroof.report.numbers import counted, dollars, duration, hourly, number, times, token_price
 from tokenroof.report.parts import Action, Chart, Facts, Figure, PageOnly, Table, View, ViewPart
 from tokenroof.report.views import deployments
-from tokenroof.scenario.parsers import spelt
+from tokenroof.scenario.parsers import flag_name
 from tokenroof.steady.estimate import Estimate
 
 _RESOURCE_NAMES = {
@@ -134,11 +133,9 @@ def _basis(result: WhatIf) -> str:
 def _way_to_break_even(result: WhatIf) -> list[ViewPart]:
     if not result.no_break_even_reason or result.before or result.objective:
         return []
-    rows = [
-        ("To find a break-even price",),
-        ("Give each side its own sharding: --optimize, with no --tp or --pp",),
-    ]
-    return [Table(rows, actions=[None, Action("Apply", {"optimize": True, "tp": None, "pp": None})])]
+    hint = "Give each side its own sharding: --optimize, with no --tp or --pp"
+    action = Action("Apply", {"optimize": True, "tp": None, "pp": None})
+    return [Table([("To find a break-even price",), (hint,)], actions=[None, action])]
 
 
 def _highlights(after: Estimate, gains: Gains | None) -> list[Figure]:
@@ -154,7 +151,7 @@ def _best_designs(result: WhatIf) -> list[Figure]:
     frontier = [each for each in result.designs if each.on_frontier]
     figures = []
     for key in result.frontier_axes if frontier and result.frontier_axes else ():
-        best = min(frontier, key=lambda each: badness(each, key))
+        best = min(frontier, key=lambda each: lower_is_better(each, key))
         figures.append(Figure(f"Best: {_AXIS_NAMES[key]}", number(getattr(best, key)), best.name))
     return figures
 
@@ -164,11 +161,9 @@ def _comparison(sides: Mapping[str, Estimate | None], gains: Gains | None) -> li
     for key, (label, shown) in _METRICS.items():
         cells = (shown(side) if side else "does not fit" * (key == "devices") for side in sides.values())
         rows.append((label, *cells, times(getattr(gains, key, None))))
-    return (
-        [Table(rows), PageOnly(lambda: [_gain_chart(gains)])]
-        if gains
-        else [Table([row[:-1] for row in rows])]
-    )
+    if gains is None:
+        return [Table([row[:-1] for row in rows])]
+    return [Table(rows), PageOnly(lambda: [_gain_chart(gains)])]
 
 
 def _in_flight(side: Estimate) -> str:
@@ -182,7 +177,7 @@ def _gain_chart(gains: Gains) -> Chart:
         charts.bars("gain", known.values(), texts=map(times, known.values()), showlegend=False),
         charts.guide("", [1, 1], [-1, len(known)]),
     ]
-    layout = charts.bar_layout("After over before (times as good)", list(known))
+    layout = charts.bar_layout("Gain (times as good as before)", list(known))
     return Chart("What the change buys", traces, layout, "Right of the dashed line, the change wins.")
 
 
@@ -227,26 +222,21 @@ def _sensitivity(sensitivity: Mapping[str, Sensitivity]) -> list[ViewPart]:
 
 def _needs(needs: list[Need]) -> list[ViewPart]:
     """For each target, what it needs of one resource if the others stay as they are."""
-    answers: dict[str, dict[str, str]] = {}
+    answers: dict[str, dict[str, list[str]]] = {}
     for need in needs:
         target, show = _TARGETS[need.target]
         if not need.met:
             limit = f", limited by {bottleneck_name(need.bottleneck)}" if need.bottleneck else ""
-            answer = f"none would do: 1,024 times better gives {show(need.reached)}{limit}"
+            answer = [f"no amount is enough: 1,024 times better gives {show(need.reached)}{limit}"]
         elif need.factor is None:
-            answer = "any would do"
+            answer = ["any amount is enough"]
         else:
-            answer = f"{times(need.factor)}: {', '.join(starmap(_hardware_value, need.figures.items()))}"
+            values = (f"{path}={value}" for path, value in need.figures.items())
+            answer = [f"{times(need.factor)} the present value", *values]
         answers.setdefault(target.format(show(need.limit)), {})[_RESOURCE_NAMES[need.resource]] = answer
     return [
         Facts(each, f"{target} needs{' any one of' * (len(each) > 1)}") for target, each in answers.items()
     ]
-
-
-def _hardware_value(path: str, value: str) -> str:
-    amount, unit = value.split()
-    words = [word for word in path.split(".")[2:] if word not in ("bandwidth", "capacity", "latency")]
-    return f"{' '.join(words)} {number(float(amount), unit)}"
 
 
 def _design_space(result: WhatIf) -> list[ViewPart]:
@@ -254,10 +244,8 @@ def _design_space(result: WhatIf) -> list[ViewPart]:
     listed, others = result.designs, []
     if len(listed) > _MOST_ROWS:
         first, *rest = listed
-        listed, others = (
-            [first, *(each for each in rest if each.on_frontier)],
-            [each for each in rest if not each.on_frontier],
-        )
+        listed = [first, *(each for each in rest if each.on_frontier)]
+        others = [each for each in rest if not each.on_frontier]
     note = "No design is within the targets and the budget."
     if result.frontier_axes and any(design.on_frontier for design in listed):
         varied = ", ".join(result.designs[-1].options)
@@ -279,11 +267,11 @@ def _design_table(result: WhatIf, designs: list[Design], note: str) -> Table:
         latency.removesuffix("_ms").upper(): lambda design: duration(getattr(design, latency)),
         "tok/s": lambda design: number(design.output_tok_s),
         "tok/J": lambda design: number(design.output_tokens_per_joule),
-        "$/1M out": lambda design: dollars(design.usd_per_million_output_tokens),
+        "$/1M output": lambda design: dollars(design.usd_per_million_output_tokens),
     }
     if "budget_output_tok_s" in result.frontier_axes:
         columns["Replicas"] = lambda design: f"{design.replicas:,}"
-        columns["All tok/s"] = lambda design: number(design.budget_output_tok_s)
+        columns["Total tok/s"] = lambda design: number(design.budget_output_tok_s)
     rows = [
         (each.name, *("" if each.error else show(each) for show in columns.values()), _design_note(each))
         for each in designs
@@ -294,7 +282,7 @@ def _design_table(result: WhatIf, designs: list[Design], note: str) -> Table:
 def _design_note(design: Design) -> str:
     notes = [
         *["frontier"] * design.on_frontier,
-        *(f"misses {spelt(option)}" for option in design.missed),
+        *(f"misses {flag_name(option)}" for option in design.missed),
         *[f"same {' and '.join(design.uncosted)}"] * bool(design.uncosted),
     ]
     return design.error or "; ".join(notes)
