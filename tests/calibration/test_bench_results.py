@@ -170,7 +170,7 @@ def test_an_open_loop_takes_its_concurrency_from_littles_law(read, content):
     [
         (VLLM | {"request_rate": 100}, None, {"concurrency": 8, "measured_ttft_ms": 100}),
         (VLLM | {"max_concurrency": None}, "at once", {"mode": "offline", "measured_ttft_ms": None}),
-        (VLLM | {"max_concurrency": 256}, "opening burst", {"concurrency": 80}),
+        (VLLM | {"max_concurrency": 256}, "initial burst", {"concurrency": 80}),
         (VLLM | {"num_prompts": 90}, "10 of 90 requests failed", {"input_tokens": 1000}),
         (VLLM | {"mean_tpot_ms": 0.0001}, "not streamed", {"measured_ttft_ms": None}),
         (VLLM | {"total_output_tokens": 80, "mean_tpot_ms": 0}, None, {"measured_tpot_ms": None}),
@@ -200,7 +200,7 @@ def test_an_open_loop_takes_its_concurrency_from_littles_law(read, content):
         (LLAMA | {"gpu_info": "Card A/Card A", "split_mode": "row"}, None, {"tp": 2, "pp": 1}),
         (LLAMA | {"gpu_info": "A, B", "tensor_split": "0.00/1.00"}, None, {"hardware": "B", "pp": 1}),
         (LLAMA | {"gpu_info": "A, B", "split_mode": "none", "main_gpu": 1}, None, {"hardware": "B"}),
-        (LLAMA | {"gpu_info": "A, B"}, "unlike devices", {"hardware": None}),
+        (LLAMA | {"gpu_info": "A, B"}, "different devices", {"hardware": None}),
         (LLAMA | {"n_gpu_layers": 0}, None, {"hardware": "Some CPU"}),
         (LLAMA | {"n_gpu_layers": 20}, "At most 20 layers", {}),
         (LLAMA | {"n_cpu_moe": 12, "n_gpu_layers": -1}, "host memory", {}),

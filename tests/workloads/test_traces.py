@@ -163,7 +163,7 @@ def test_a_few_rows_with_too_many_ids_are_cut_with_a_warning(read):
 def test_unix_times_show_their_unit_by_their_size(read, row, unit, per_s):
     requests = read([row((1_700_000_000 + seconds) * per_s) for seconds in (0, 3, 9)])
     assert requests.arrival_s.tolist() == [0, 3, 9]
-    assert all(f"Unix time in {unit}," in each for each in doubts(requests))
+    assert all(f"Unix time in {unit} because" in each for each in doubts(requests))
 
 
 def test_unix_milliseconds_under_burstgpt_s_names(read):

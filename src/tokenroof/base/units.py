@@ -201,8 +201,8 @@ def _split(value: object, hint: str) -> tuple[Decimal, str]:
     text = str(value).strip()
     found = _NUMBER_AND_UNIT.fullmatch(text) if len(text) <= _LONGEST_TEXT else None
     if found is None:
-        hint = " (decimals take a point)" if re.search(r"[0-9],[0-9]", text) else ""
-        raise InputError(f"{text[:_LONGEST_TEXT]!r} is not a finite number{hint}; {hint}")
+        comma = " (decimals take a point)" if re.search(r"[0-9],[0-9]", text) else ""
+        raise InputError(f"{text[:_LONGEST_TEXT]!r} is not a finite number{comma}; {hint}")
     return Decimal(found[1].replace(",", "")), "".join(found[2].split())
 
 

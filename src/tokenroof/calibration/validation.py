@@ -34,11 +34,11 @@ class Validation(Scores, Result):
 
 
 def validate(data: Measurements, warnings: list[str]) -> Validation:
-    values = compared(data, data.predicted)
+    metrics = compared(data, data.predicted)
 
     def scores(among: Array | bool) -> Scores:
         return Scores(
-            **{name: each.errors(among, data.interval_factors.get(name)) for name, each in values.items()}
+            **{name: each.errors(among, data.interval_factors.get(name)) for name, each in metrics.items()}
         )
 
     def by(label: str) -> dict[str, Scores]:
