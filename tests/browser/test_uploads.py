@@ -70,9 +70,9 @@ def test_a_hardware_file_finds_its_bases_among_the_uploads(page, visit, complain
     Path("chip.toml").write_text('base = "family/middle.toml"')
     visit(**SMALL)
     upload(page, "a hardware file", "chip.toml")
-    expect(page.get_by_role("alert")).to_contain_text("middle.toml' is no upload")
+    expect(page.get_by_role("alert")).to_contain_text("middle.toml' is not uploaded")
     upload(page, "a hardware file", "family/middle.toml")
-    expect(page.get_by_role("alert")).to_contain_text("root.toml' is no upload")
+    expect(page.get_by_role("alert")).to_contain_text("root.toml' is not uploaded")
     upload(page, "the missing file…", "family/root.toml")
 
     expect(headline(page)).to_contain_text("1 x chip")

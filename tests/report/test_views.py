@@ -62,7 +62,7 @@ def test_the_ideal_engine_decodes_on_the_datasheet_s_slope(tmp_path):
 
 def test_memory_overshoots_the_capacity_by_the_shortfall():
     fit = tokenroof.fit("llama-3.3-70b", hardware="h100-sxm", tp=2, concurrency=64)
-    stacked = sum(each["x"][0] for each in charts_of(fit)["Memory"].traces if each["type"] == "bar")
+    stacked = sum(each["x"][0] for each in charts_of(fit)["Memory use"].traces if each["type"] == "bar")
     assert stacked * 1e9 == close(fit.capacity_bytes_per_device + fit.shortfall_bytes_per_device)
 
 
@@ -83,7 +83,7 @@ def test_memory_overshoots_the_capacity_by_the_shortfall():
 )
 def test_an_unusual_estimate_has_a_view_with_units_on_its_axes(options):
     charts = charts_of(tokenroof.estimate(**SMALL | options))
-    assert "Memory" in charts
+    assert "Memory use" in charts
     assert all(chart.layout["xaxis"]["title"]["text"].endswith(")") for chart in charts.values())
 
 

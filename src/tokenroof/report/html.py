@@ -44,7 +44,7 @@ STYLE = """
 .tokenroof :where(th, td, .value) { vertical-align: top; font-variant-numeric: tabular-nums; }
 .tokenroof td.long { min-width: 10em; overflow-wrap: anywhere; }
 .tokenroof .number { text-align: right; }
-.tokenroof :is(td.number, td.short, .shell span) { white-space: nowrap; }
+.tokenroof :is(td.number, .short, .shell span) { white-space: nowrap; }
 /* A shadow at the edge shows that a table scrolls. White moves with the table, and hides it at the end. */
 :is(body, main).tokenroof .table { background: linear-gradient(#fff, #fff) right / 16px 100% no-repeat local,
   linear-gradient(to left, #0004, #0000) right / 12px 100% no-repeat; }
@@ -56,7 +56,7 @@ STYLE = """
   .tokenroof :where(th, td) { padding-inline: .35em; }
 }
 """
-_SHORT_CELL, _LONG_CELL, _WIDE_TABLE = 12, 24, 66  # in characters
+_SHORT_CELL, _LONG_CELL, _WIDE_TABLE = 12, 24, 72  # in characters
 _SUMMARY_FIGURES = 3
 _ASSUMPTIONS_HEADING = '<h2 id="assumptions">Assumptions and warnings</h2>'
 
@@ -170,13 +170,12 @@ def _framed(part: Table | Facts, rows: Iterable[str], is_wide: bool) -> str:
 
 
 def _row(cells: Sequence[str], sides: str, tag: str) -> str:
-    def kind(cell: str) -> str:
+    def kind(cell: str, side: str) -> str:
+        if side == ">":
+            return "number short" if len(cell) <= _SHORT_CELL else "number"
         return "long" if len(cell) > _LONG_CELL else "short" if len(cell) <= _SHORT_CELL else ""
 
-    return "".join(
-        element(tag, cell, "number" if side == ">" else kind(cell))
-        for cell, side in zip(cells, sides, strict=True)
-    )
+    return "".join(element(tag, cell, kind(cell, side)) for cell, side in zip(cells, sides, strict=True))
 
 
 def _each(tag: str, contents: Iterable[str]) -> str:

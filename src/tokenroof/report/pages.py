@@ -20,6 +20,9 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff; m
 section { display: grid; gap: 1.2em 2em; align-items: start;
   grid-template-columns: repeat(auto-fill, minmax(min(100%, 440px), 1fr)); }
 section > :is(p, .wide, .table:only-child) { grid-column: 1 / -1; margin: 0; }
+@media (min-width: 760px) {
+  body.tokenroof .figures:has(> :nth-child(7)) { grid-template-columns: repeat(4, 1fr); }
+}
 a { color: #0072B2; }
 @media (max-width: 500px) { body { font-size: 14px; } }
 footer { margin-top: 2em; color: #555; }

@@ -22,7 +22,7 @@ _COLORS = {
 _TENSOR_CLASSES = {"kv": "KV in use", "activations": "working"}
 
 
-def memory_charts(memory: MemoryUse, sizes: dict[str, int], title: str = "Memory") -> list[Chart]:
+def memory_charts(memory: MemoryUse, sizes: dict[str, int], title: str = "Memory use") -> list[Chart]:
     """`sizes` in one bar. Several tiers get a chart of shares, since one may be a thousand times another."""
     traces = charts.stack({name: [size / _GIGA] for name, size in sizes.items() if size > 0}, "GB", _COLORS)
     capacity = charts.guide("capacity", [memory.capacity_bytes_per_device / _GIGA] * 2, [-0.6, 0.6])

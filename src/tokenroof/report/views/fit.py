@@ -40,4 +40,4 @@ def _users_chart(fit: Fit) -> Chart:
     names = [counted(each.context_tokens, "token") for each in fit.capacities]
     trace = charts.bars("users", users, texts=(f"{each:,}" for each in users))
     layout = charts.bar_layout("Concurrent users (requests)", names)
-    return Chart("Users by context", [trace], layout, "Each user holds the whole context at once.")
+    return Chart("Concurrent users that fit", [trace], layout, "Each user holds the whole context at once.")

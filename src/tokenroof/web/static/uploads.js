@@ -53,7 +53,7 @@ function picking(label, properties, use) {
 export function uploader(what, choose) {
   const isMissed = (name) => {
     const message = document.getElementById("error").textContent;
-    return ["'", "/"].some((before) => message.includes(`${before}${name}' is no upload`));
+    return ["'", "/"].some((before) => message.includes(`${before}${name}' is not uploaded`));
   };
   const properties = { ariaLabel: `Upload ${what}`, title: `Upload ${what}` };
   const [open, picker, problem] = picking("Upload…", properties, (id, name) =>
