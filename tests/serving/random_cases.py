@@ -12,7 +12,8 @@ from tokenroof.scenario.scenario import build_scenario
 from tokenroof.serving.core.cluster import Cluster
 from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request import Request
-from tokenroof.serving.core.request_log import STEP_FIELDS, RequestLog
+from tokenroof.serving.core.request_log import RequestLog
+from tokenroof.serving.meter import STEP_RECORD
 from tokenroof.serving.run import layout_of
 from tokenroof.workloads.requests import Requests
 from tokenroof.workloads.routers import ROUTERS
@@ -129,8 +130,7 @@ class Played:
         return list(zip(*columns, strict=True))
 
     def step_log(self):
-        raw = np.frombuffer(b"".join(replica.step_log for replica in self.replicas))
-        return dict(zip(STEP_FIELDS, raw.reshape(-1, len(STEP_FIELDS)).T, strict=True))
+        return np.frombuffer(b"".join(replica.step_log for replica in self.replicas), STEP_RECORD)
 
     def tokens(self):
         each = self.step_log()

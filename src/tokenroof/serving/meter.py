@@ -14,6 +14,8 @@ from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request_log import STEP_FIELDS
 from tokenroof.serving.engine_pools import EnginePool
 
+STEP_RECORD = np.dtype(list(STEP_FIELDS.items()))
+
 
 class StepLog(NamedTuple):
     """Each array has an entry for every step or decode run. The counts are those of one step."""
@@ -37,11 +39,11 @@ class Meter:
 
     def read(self) -> None:
         """Take what the replicas have written since the last time."""
-        counts = [len(replica.step_log) // (8 * len(STEP_FIELDS)) for replica in self.replicas]
-        raw = np.frombuffer(b"".join(replica.step_log for replica in self.replicas))
+        counts = [len(replica.step_log) // STEP_RECORD.itemsize for replica in self.replicas]
+        records = np.frombuffer(b"".join(replica.step_log for replica in self.replicas), STEP_RECORD)
         for replica in self.replicas:
             del replica.step_log[:]
-        row = dict(zip(STEP_FIELDS, raw.reshape(-1, len(STEP_FIELDS)).T, strict=True))
+        row = {name: records[name].astype(float) for name in STEP_FIELDS}
         row["tokens"], row["gaps"] = row["prefill_tokens"] + row["decodes"], row["decodes"] - row["delayed"]
         start, end = row["start"] / TICKS_PER_S, row["end"] / TICKS_PER_S
         watts = self._active_watts(row, np.maximum(end - start, 1e-12) / row["steps"])

@@ -48,6 +48,7 @@ class Cluster:
     def __init__(self, layout: ClusterLayout, router: Router, log: RequestLog) -> None:
         self.layout, self.router, self.log = layout, router, log
         self.prefill_replicas = layout.decode.start  # The prefill-only replicas have the lowest numbers.
+        self.colocated = bool(layout.decode) and not layout.transfer
         self.loads = [0] * len(layout.replicas)  # A replica's load is its number of unfinished requests.
         self.prompt_tokens = [0] * len(layout.replicas)  # A prefill replica has these left to prefill.
         self.link_free_at = [0] * len(layout.replicas)
@@ -123,12 +124,14 @@ class Cluster:
 
     def _advance(self, number: int, now: int) -> None:
         replica, leaving = self.layout.replicas[number], self.leaving
-        if self.layout.decode and not self.layout.transfer:
+        if self.colocated:
             self._advance_colocated(number, now, leaving)
         else:
             replica.advance(now, leaving)
         if replica.end != IDLE:
             heappush(self.events, replica.end << _NUMBER_BITS | number)
+        if not leaving:
+            return
         self.loads[number] -= len(leaving)
         for request in leaving:
             if number < self.prefill_replicas:
@@ -145,27 +148,26 @@ class Cluster:
         heappush(self.in_transit, (now + self.layout.request_ticks, next(self.serials), _UNROUTED, request))
 
     def _route(self, request: Request) -> int:
-        layout, replicas, loads, number = self.layout, self.layout.replicas, self.loads, 0
+        loads, number = self.loads, 0
         if len(loads) > 1:
+            layout = self.layout
             output_tokens = request.final_context - request.input_tokens + 1
             routed = RoutedRequest(request.input_tokens, output_tokens, request.prefix)
-            number = self.router(routed, loads[: len(layout.entry)])
+            number = self.router(routed, loads[: layout.entry.stop])
             if number not in layout.entry:
                 raise InputError(
                     f"the router chose {number!r}; return a replica from 0 to {layout.entry[-1]}."
                 )
             number = int(number)
-            # As in the Splitwise paper, a prompt that would wait a whole step goes to an emptier mixed replica.
-            if (
-                layout.mixed
-                and self.prompt_tokens[number] >= replicas[number].schedulers[0].config.token_budget
-            ):
-                spare = min(layout.mixed, key=lambda each: replicas[each].prompts)
-                if replicas[spare].prompts < replicas[number].prompts:
-                    number = spare
+            # As in the Splitwise paper, a prompt that would wait a step goes to an emptier mixed replica.
+            if layout.mixed and self.prompt_tokens[number] >= layout.replicas[number].token_budget:
+                number = min((number, *layout.mixed), key=self._prompts)
             self.prompt_tokens[number] += request.input_tokens
         loads[number] += 1
         return number
+
+    def _prompts(self, number: int) -> int:
+        return self.layout.replicas[number].prompts
 
     def _submit(self, request: Request, number: int, now: int) -> None:
         self.log.replica[request.index] = number

@@ -6,11 +6,12 @@ from struct import Struct
 
 # A record describes one step or one decode run. Its counts and attention times are those of the first step.
 # `delayed` counts the decodes that had no token in the step before. The request log has their gaps.
-STEP_FIELDS = (
-    "start", "end", "steps", "prefill_tokens", "decodes", "delayed", "decode_attention", "prefill_attention",
-    "kv_bytes",
-)  # fmt: skip
-pack_steps = Struct(f"{len(STEP_FIELDS)}d").pack
+# Times are floats, because ticks can outgrow 64 bits. Counts are integers, which are faster to pack.
+STEP_FIELDS = {
+    "start": "d", "end": "d", "steps": "q", "prefill_tokens": "q", "decodes": "q", "delayed": "q",
+    "decode_attention": "d", "prefill_attention": "d", "kv_bytes": "q",
+}  # fmt: skip
+pack_steps = Struct("".join(STEP_FIELDS.values())).pack
 
 
 class RequestLog:

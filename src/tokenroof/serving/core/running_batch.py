@@ -43,10 +43,13 @@ class RunningBatch:
         self.decodes = self.chunks = self.prefill_tokens = self.prefill_attention = self.fetch_ticks = 0
         self.last_chunks: list[Request] = []  # The step completes the prompts of these requests.
 
-    def run_decodes(self) -> None:
-        """Put all decoding requests in the planned step. Their new pages may overfill the KV cache."""
+    def run_decodes(self) -> bool:
+        """Put all decoding requests in the planned step. Return False if their pages overfill the cache."""
         self.runs_decodes, self.decodes = True, len(self.decoding)
-        self.kv.used += self.new_pages[self.step % self.page_tokens]
+        if new_pages := self.new_pages[self.step % self.page_tokens]:
+            self.kv.used += new_pages
+            return self.kv.used <= self.kv.capacity
+        return True
 
     def pause(self, now: int) -> None:
         """Note that the planned step leaves the decoding requests out."""
@@ -59,7 +62,7 @@ class RunningBatch:
         end = prompt if prompt - start <= budget else start + budget
         if not request.reserved:
             size = contexts.cache_bytes[end]
-            if (used := kv.used + size - request.kv_bytes) > kv.capacity:
+            if (used := kv.used + (size - request.kv_bytes)) > kv.capacity:
                 return False
             kv.used, request.kv_bytes = used, size
         request.computed_tokens, self.repeatable = end, False

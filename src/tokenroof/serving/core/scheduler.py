@@ -44,8 +44,8 @@ class Scheduler:
 
     def admit(self, request: Request, budget: int, now: int) -> bool:
         """Start a request with a chunk of up to `budget` tokens. Return False if its prompt does not fit."""
-        batch, kv, reserves, hit = self.batch, self.kv, self.config.reserves_output, None
-        prompt = request.input_tokens + request.generated_tokens
+        batch, kv, reserves = self.batch, self.kv, self.config.reserves_output
+        prompt, hit = request.input_tokens + request.generated_tokens, None
         needed = size = batch.contexts.cache_bytes[request.final_context if reserves else prompt]
         if request.prefix and not request.computed_tokens:
             # The last token is always computed, because the next token is sampled from its logits.

@@ -15,23 +15,21 @@ class VllmScheduler(Scheduler):
         return len(self.waiting) == 1  # A request behind a blocked one cannot be admitted either.
 
     def schedule(self, now: int) -> None:
-        batch, kv, waiting, config = self.batch, self.kv, self.waiting, self.config
-        batch.run_decodes()
-        prefilling = batch.prefilling
-        if kv.used > kv.capacity or (
-            prefilling and not batch.add_chunk(prefilling, config.token_budget - batch.decodes)
+        batch, budget = self.batch, self.config.token_budget
+        if not batch.run_decodes() or (
+            batch.prefilling and not batch.add_chunk(batch.prefilling, budget - batch.decodes)
         ):
             # The newest requests are preempted until the rest fit, and such a step admits nothing.
-            if prefilling:
-                self.preempt(prefilling, now)
-            while kv.used > kv.capacity and batch.decoding:
+            if batch.prefilling:
+                self.preempt(batch.prefilling, now)
+            while self.kv.used > self.kv.capacity and batch.decoding:
                 self.preempt(next(reversed(batch.decoding.values())), now)
             return
-        while waiting and batch.decodes + batch.chunks < config.max_sequences:
-            budget = config.token_budget - batch.decodes - batch.prefill_tokens
-            if not budget or not self.admit(waiting[0], budget, now):
+        while self.waiting and batch.decodes + batch.chunks < self.config.max_sequences:
+            left = budget - batch.decodes - batch.prefill_tokens
+            if not left or not self.admit(self.waiting[0], left, now):
                 return
-            waiting.popleft()
+            self.waiting.popleft()
 
 
 class ColocatedDecodeScheduler(VllmScheduler):

@@ -33,8 +33,9 @@ class SingleBatchReplica(Replica):
     def advance(self, until: int, leaving: list[Request]) -> None:
         scheduler, batch, kv, decoding, events, new_pages = self.state
         device_ticks, pure_decode, host, streaming, launching = self.tables
-        page, step_log, step, decodes = batch.page_tokens, self.step_log, batch.step, batch.decodes
-        start, now, steps, attention = self.start, self.end, self.steps, self.attention
+        page, step_log = batch.page_tokens, self.step_log
+        start, now, steps = self.start, self.end, self.steps
+        step, decodes, attention = batch.step, batch.decodes, self.attention
         while True:
             # End the current step or decode run.
             if steps and batch.repeatable:
@@ -43,15 +44,17 @@ class SingleBatchReplica(Replica):
                     self.allocated_steps = 0
                 elif later := steps - 1:
                     at = (step + 1) % page
-                    kv.used += later // page * batch.page_bytes + sum(new_pages[at : at + later % page])
-                step_log += pack_steps(start, now, steps, 0.0, decodes, 0.0, attention, 0.0, kv.used)
+                    kv.used = sum(new_pages[at : at + later % page], kv.used)
+                    if later >= page:
+                        kv.used += later // page * batch.page_bytes
+                step_log += pack_steps(start, now, steps, 0, decodes, 0, attention, 0.0, kv.used)
                 if events[0] >> SERIAL_BITS < step + steps:
                     batch.advance(steps, now, leaving)
                 else:
                     batch.step = step + steps
             elif steps:
                 step_log += pack_steps(
-                    start, now, 1.0, batch.prefill_tokens, decodes,
+                    start, now, 1, batch.prefill_tokens, decodes,
                     decodes if batch.paused_at else len(batch.resumed), attention, batch.prefill_attention,
                     kv.used,
                 )  # fmt: skip
@@ -88,7 +91,7 @@ class SingleBatchReplica(Replica):
                     first += host[decodes]
                 else:
                     first, slope, steps = self.timer.decode_run(steps)
-                now += steps * first + slope * (steps * (steps - 1) >> 1)
+                now += steps * first + slope * (steps * (steps - 1) // 2)
             else:
                 self.steps, self.end = 0, IDLE if batch.repeatable else now + 1
                 return

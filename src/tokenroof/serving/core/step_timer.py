@@ -60,14 +60,16 @@ def _on_devices(ticks: "DeviceTicks", ranks: Sequence[RunningBatch], later: int)
 def prefill_ticks(ticks: "DeviceTicks", batch: RunningBatch, decode_attention: int) -> int:
     """Time a rank's own work in a step that prefills."""
     decodes, prompts = batch.decodes, len(batch.last_chunks)
-    return (
-        ticks.tokens[ticks.width * decodes + batch.prefill_tokens]
-        + ticks.logits[decodes + prompts]
+    if ticks.beside_prefill != 1.0:  # On some devices, decode attention is slower in a step that prefills.
+        decode_attention = floor(decode_attention * ticks.beside_prefill)
+    return (  # The first terms are usually zero, and Python adds small integers faster.
+        batch.fetch_ticks
         + ticks.rounds[decodes]
         + ticks.per_prompt * prompts
         + ticks.per_sequence * (decodes + batch.chunks)
         + (ticks.any_decode if decodes else 0)
         + ticks.any_prefill
-        + ticks.per_load * (floor(decode_attention * ticks.beside_prefill) + batch.prefill_attention)
-        + batch.fetch_ticks
+        + ticks.logits[decodes + prompts]
+        + ticks.per_load * (decode_attention + batch.prefill_attention)
+        + ticks.tokens[ticks.width * decodes + batch.prefill_tokens]
     )
