@@ -40,7 +40,7 @@ def require(holds: object, complaint: str) -> None:
 
 
 def installed(requirement: str, home: Path, expected: object) -> Path:
-    """Its `tokenroof` program, once that has done the main job in an empty folder."""
+    """Returns the installed `tokenroof` program, after checking that it works in an empty folder."""
     venv.create(home / "venv", symlinks=True)
     program, folder = home / "venv" / "bin" / "tokenroof", home / "empty"
     folder.mkdir()

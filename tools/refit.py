@@ -6,7 +6,7 @@ python tools/refit.py ../shared/measured
 import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = (
-    "1"  # folds fill the cores, and sums then come out the same on any machine
+    "1"  # the folds use every core, and one thread makes sums the same on any machine
 )
 
 import json

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from tokenroof.base.errors import InputError
@@ -59,11 +60,8 @@ def _local(processes: int | None) -> Iterator[Workers]:
             import loky
 
             environment = {"OPENBLAS_NUM_THREADS": "1"}
-            pools[:] = [
-                loky.get_reusable_executor(
-                    processes, env=environment, initializer=_start_worker, initargs=(os.getpid(),)
-                )
-            ]
+            start = partial(loky.get_reusable_executor, initializer=_start_worker, initargs=(os.getpid(),))
+            pools[:] = [start(processes, env=environment)]
             yield from pools[0].map(work, left)
 
     try:

@@ -25,7 +25,6 @@ _ADVICE = {
 _FAR = 1.25
 # With fewer than about two points per factor, the fit partly follows their noise.
 _FEW_POINTS = 2 * len(FACTORS)
-_WEIGHTS = {"speed": 1.0, "ttft_ms": TTFT_WEIGHT, "power_w_per_device": 1.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,9 +113,9 @@ def calibrate(
 def fit_machine(data: Measurements, rows: Array, constants: Constants, hardware: str, engine: str) -> Machine:
     """Each factor is regularized towards 1, so a few points change it only if they clearly disagree."""
     speed = data.speed_metric()
-    weights = {metric: rows * (speed == metric) * _WEIGHTS["speed"] for metric in METRICS}
-    weights["power_w_per_device"] = rows * _WEIGHTS["power_w_per_device"]
-    weights["ttft_ms"] = rows * np.where(speed == "", _WEIGHTS["speed"], _WEIGHTS["ttft_ms"])
+    weights = {metric: rows * (speed == metric) * 1.0 for metric in METRICS}
+    weights["power_w_per_device"] = rows * 1.0
+    weights["ttft_ms"] = rows * np.where(speed == "", 1.0, TTFT_WEIGHT)
     found = solve(data, weights, list(FACTORS.values()), constants)
     factors = {name: round(found[spec.name], 3) for name, spec in FACTORS.items()}
     return Machine(hardware, engine, int(rows.sum()), factors)

@@ -85,12 +85,8 @@ class Measurements:
         """Chooses each row's speed metric. It prefers TPOT in a closed loop, and otherwise throughput."""
         closed = (self.labels["mode"] == "closed").to_numpy()
         chosen = np.full(self.labels.height, "", dtype=object)
-        for metric, applies in (
-            ("tpot_ms", closed),
-            ("output_tok_s", True),
-            ("tpot_ms", True),
-            ("e2e_ms", True),
-        ):
+        preferences = ("tpot_ms", closed), ("output_tok_s", True), ("tpot_ms", True), ("e2e_ms", True)
+        for metric, applies in preferences:
             chosen[(chosen == "") & applies & np.isfinite(self.measured[metric])] = metric
         return chosen
 

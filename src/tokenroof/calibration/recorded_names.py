@@ -19,11 +19,8 @@ def model_named(name: str | None, tool: str, file: Path, warnings: list[str]) ->
         raise InputError(f"{file} does not record the model; {hint}")
     if catalog.find(name):
         return name
-    if (
-        tool in _RECORD_CHECKPOINTS
-        and re.fullmatch(catalog.HUB_ID, name)
-        and not name.lower().endswith(".gguf")
-    ):
+    is_hub_id = re.fullmatch(catalog.HUB_ID, name) and not name.lower().endswith(".gguf")
+    if is_hub_id and tool in _RECORD_CHECKPOINTS:
         return name
     last_part = re.split(r"[/\\]", name.rstrip("/\\"))[-1]
     if found := catalog.find(re.sub(_GGUF_ENDING, "", last_part)):

@@ -23,8 +23,8 @@ from tokenroof.cost.intervals import (
     UNMEASURED_KINDS,
     half_width,
     names_of,
-    unmeasured_kinds,
     structure_of,
+    unmeasured_kinds,
 )
 from tokenroof.deploy.library import Library
 from tokenroof.scenario.scenario import Scenario

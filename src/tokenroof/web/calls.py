@@ -68,14 +68,9 @@ class RouteCall:
             if isinstance(result, Estimate):
                 shown["comparable"] = comparable(result)
         text = json.dumps(shown, default=self._plain)
-        answer = json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN or infinity
+        answer: dict[str, Any] = json.loads(text, parse_constant=lambda _: None)  # JSON has no NaN
         made = {_FLEET_FILE: tomli_w.dumps(self.fleet)} if self.fleet else {}
-        return {
-            "command_line": self.command_line,
-            "files": [*self.files, *made],
-            "made_files": made,
-            **answer,
-        }
+        return {"command_line": self.command_line, "files": [*self.files, *made], "made_files": made} | answer
 
     def _plain(self, value: object) -> object:
         """Makes a value fit for JSON. It avoids `asdict`, which would copy every number of every chart."""

@@ -50,10 +50,8 @@ def _rejection(scope: Scope) -> JSONResponse | None:
     if not _OWN_HOST.fullmatch(host):
         return error_response(400, f"the explorer does not answer as {host[:80]!r}; open it at 127.0.0.1.")
     own = f"http://{host}"
-    foreign = headers.get("origin", own) != own or headers.get("sec-fetch-site") in (
-        "cross-site",
-        "same-site",
-    )
+    site = headers.get("sec-fetch-site")
+    foreign = headers.get("origin", own) != own or site in ("cross-site", "same-site")
     if foreign and scope["method"] not in ("GET", "HEAD"):
         return error_response(403, "a page of another origin sent this; use the explorer's own page.")
     return None

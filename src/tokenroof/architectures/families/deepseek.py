@@ -24,23 +24,19 @@ def deepseek_sparse(config: Config) -> Model:
     meanings = {"full": True, "shared": False, "F": True, "S": False}
     indexed = config.per_layer("indexer_types", meanings) or config.per_layer("index_topk_pattern", meanings)
     if not indexed:
-        period, offset = (
-            config.count("index_topk_freq", 1),
-            config.count("index_skip_topk_offset", 2, least=0),
-        )
+        period = config.count("index_topk_freq", 1)
+        offset = config.count("index_skip_topk_offset", 2, least=0)
         indexed = [max(index - offset + 1, 0) % period == 0 for index in range(config.layers)]
-    return decoder(
-        config, Traits(), each(indexed, lambda own: top_k_attention(config, own)), _mixtures(config)
-    )
+    mixers = each(indexed, lambda has_indexer: top_k_attention(config, has_indexer))
+    return decoder(config, Traits(), mixers, _mixtures(config))
 
 
 def glm4_moe(config: Config) -> Model:
     qk_norm = config.flag("use_qk_norm")
     traits = Traits(qkv_bias=config.flag("attention_bias"), qk_norm="shared by heads" if qk_norm else "none")
-    head_dim = config.count("head_dim", max(config.width // config.count("num_attention_heads"), 1))
-    heads = Heads(
-        config.count("num_attention_heads"), config.count("num_key_value_heads"), head_dim, head_dim
-    )
+    query_heads = config.count("num_attention_heads")
+    head_dim = config.count("head_dim", max(config.width // query_heads, 1))
+    heads = Heads(query_heads, config.count("num_key_value_heads"), head_dim, head_dim)
     mixers = [grouped_attention(config, traits, heads=heads)] * config.layers
     return decoder(config, traits, mixers, _mixtures(config))
 

@@ -60,17 +60,12 @@ def _global_heads(config: Config) -> Heads:
         if any(per_layer.fields[other] != per_layer.fields[first] for other in others):
             raise config.invalid("per_layer_config", "the same for every global layer")
         shape = per_layer.section(first)
-        head_dim, kv_heads = (
-            shape.count("head_dim", heads.key_dim),
-            shape.count("num_key_value_heads", heads.kv),
-        )
+        head_dim = shape.count("head_dim", heads.key_dim)
+        kv_heads = shape.count("num_key_value_heads", heads.kv)
     else:
         head_dim = config.count("global_head_dim", 512)
-        kv_heads = (
-            config.count("num_global_key_value_heads", heads.kv)
-            if config.flag("attention_k_eq_v")
-            else heads.kv
-        )
+        keys_are_values = config.flag("attention_k_eq_v")
+        kv_heads = config.count("num_global_key_value_heads", heads.kv) if keys_are_values else heads.kv
     return Heads(heads.query, kv_heads, head_dim, head_dim)
 
 

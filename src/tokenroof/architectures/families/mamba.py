@@ -20,9 +20,8 @@ _GRANITE = Traits(
 def mamba(config: Config) -> Model:
     # Falcon Mamba's `expand` contradicts its `intermediate_size`, and `intermediate_size` is the one used.
     inner = config.count("intermediate_size", 0) or _expanded(config, "expand")
-    return uniform_decoder(
-        config, Traits(), recurrent.mamba1(config, _shape(config, inner), "time_step_rank"), ()
-    )
+    mixer = recurrent.mamba1(config, _shape(config, inner), "time_step_rank")
+    return uniform_decoder(config, Traits(), mixer, ())
 
 
 def mamba2(config: Config) -> Model:
@@ -76,13 +75,11 @@ def granite_hybrid(config: Config) -> Model:
 
 def _granite_ffn(config: Config) -> Blocks:
     if not config.optional_count("num_experts"):
-        return (
-            dense_ffn(config, _GRANITE._replace(ffn="shared_mlp"), config.count("shared_intermediate_size")),
-        )
+        inner = config.count("shared_intermediate_size")
+        return (dense_ffn(config, _GRANITE._replace(ffn="shared_mlp"), inner),)
     routed = routed_experts(config, _GRANITE, config.count("intermediate_size"))
-    return routed + shared_expert(
-        config, _GRANITE, "shared_mlp", config.optional_count("shared_intermediate_size")
-    )
+    shared_width = config.optional_count("shared_intermediate_size")
+    return routed + shared_expert(config, _GRANITE, "shared_mlp", shared_width)
 
 
 def _expanded(config: Config, key: str) -> int:

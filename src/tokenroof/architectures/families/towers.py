@@ -51,10 +51,8 @@ def _llava(vision: Config, text_width: int) -> int:
 
 
 def _gemma4(vision: Config, text_width: int) -> int:
-    return (
-        _encoder(vision, gated=True)
-        + (2 * vision.count("position_embedding_size") + text_width) * vision.width
-    )
+    positions = 2 * vision.count("position_embedding_size") * vision.width
+    return _encoder(vision, gated=True) + positions + vision.width * text_width
 
 
 def _llama4(vision: Config, text_width: int) -> int:
@@ -69,10 +67,8 @@ def _pixtral(vision: Config, text_width: int) -> int:
 
 
 def _moon_vit(vision: Config, text_width: int) -> int:
-    positions = (
-        vision.count("init_pos_emb_height", 64) * vision.count("init_pos_emb_width", 64) * vision.width
-    )
-    return _encoder(vision) + positions + _merger(4 * vision.width, text_width)
+    positions = vision.count("init_pos_emb_height", 64) * vision.count("init_pos_emb_width", 64)
+    return _encoder(vision) + positions * vision.width + _merger(4 * vision.width, text_width)
 
 
 def _gemma4_audio(audio: Config, text_width: int) -> int:

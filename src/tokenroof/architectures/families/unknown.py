@@ -44,11 +44,8 @@ def _subject(family: str) -> str:
 
 def refuse_encoders(config: Config) -> None:
     family = config.text("model_type")
-    if (
-        config.flag("is_encoder_decoder")
-        or re.search(_ENCODER_TYPE, family)
-        or "type_vocab_size" in config.fields
-    ):
+    has_encoder_keys = config.flag("is_encoder_decoder") or "type_vocab_size" in config.fields
+    if has_encoder_keys or re.search(_ENCODER_TYPE, family):
         raise config.error(
             f"{family[:60] or 'this'} is an encoder or encoder-decoder model; "
             "choose a decoder-only language model."

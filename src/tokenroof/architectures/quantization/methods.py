@@ -83,10 +83,8 @@ def _awq_or_gptq(section: Config) -> Scheme:
     bits, group = bit_width(section, "bits", 4), group_size(section, 128)
     for rule, fields in dynamic.fields.items():
         modules = Modules(["re:" + rule.removeprefix("+:").removeprefix("-:")])
-        skipped = rule.startswith("-:")
-        rules.append(
-            (modules, None if skipped else _packed_integers(dynamic.nested(rule, fields), bits, group))
-        )
+        dtype = None if rule.startswith("-:") else _packed_integers(dynamic.nested(rule, fields), bits, group)
+        rules.append((modules, dtype))
     return Scheme(_by_rules(rules, _packed_integers(section), head=section.flag("lm_head")))
 
 
@@ -192,12 +190,8 @@ def _modelopt(section: Config) -> Scheme:
         section = section.nested("quantization", section.fields["quantization"])
     listed = section.section("quantized_layers")
     if listed.fields:
-        layout = _by_path(
-            {
-                unwrapped(name): _modelopt_dtype(listed.nested(name, fields))
-                for name, fields in listed.fields.items()
-            }
-        )
+        modules = {name: listed.nested(name, fields) for name, fields in listed.fields.items()}
+        layout = _by_path({unwrapped(name): _modelopt_dtype(module) for name, module in modules.items()})
     elif section.get("config_groups"):
         layout = _compressed_tensors(section).layout
     else:

@@ -92,13 +92,9 @@ def packed_widths(model: Model, fields: Mapping[str, object]) -> tuple[int, int]
 
 def _stated_widths(fields: Mapping[str, object], depth: int) -> Iterator[int]:
     """Yields every bit width in the config, including those of modules whose names we cannot match."""
+    is_integer = fields.get("type") != "float"
     for key, value in fields.items():
-        if (
-            key in BIT_WIDTH_KEYS
-            and isinstance(value, int)
-            and 0 < value < 16
-            and fields.get("type") != "float"
-        ):
+        if is_integer and key in BIT_WIDTH_KEYS and isinstance(value, int) and 0 < value < 16:
             yield value
         elif depth and isinstance(value, dict) and not re.search("activations|cache", key):
             yield from _stated_widths(value, depth - 1)

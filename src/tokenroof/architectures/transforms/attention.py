@@ -91,13 +91,10 @@ def without_cache(model: Model) -> Model:
 
 def _each_attention(model: Model, change: Callable[[Attention], Attention]) -> Model:
     kinds, order = model.layer_kinds
-    changed = [
-        replace(
-            layer,
-            blocks=tuple(change(each) if isinstance(each, Attention) else each for each in layer.blocks),
-        )
-        for layer in kinds
-    ]
+    changed = []
+    for layer in kinds:
+        blocks = tuple(change(each) if isinstance(each, Attention) else each for each in layer.blocks)
+        changed.append(replace(layer, blocks=blocks))
     return replace(model, layers=tuple(changed[kind] for kind in order))
 
 
