@@ -193,7 +193,7 @@ def flags(options):
 
 def direction_rows():
     base = tokenroof.hardware(HARDWARE)
-    yield "direction", "`--with`", "$ a device", "TDP W", "thermal limit W", "embodied kgCO2e"
+    yield "direction", "`--with`", "$ per device", "TDP W", "thermal limit W", "embodied kgCO2e"
     for name, spec in {base.name: "none", **DIRECTIONS}.items():
         device = tokenroof.hardware(HARDWARE, with_=spec)
         figures = (device.purchase_usd, device.tdp_w, device.thermal_limit_w, device.embodied_kgco2e)
@@ -201,7 +201,7 @@ def direction_rows():
 
 
 def baseline_rows(results):
-    yield "workload, limit", "best replica", "TPOT ms", "TTFT ms", "limited by", "$ a million tokens"
+    yield "workload, limit", "best replica", "TPOT ms", "TTFT ms", "limited by", "$/1M output tokens"
     for case in CASES:
         side = results[case, "HBF"].before
         figures = f"{side.tpot_ms:.1f}", f"{side.ttft_ms:,.0f}", side.bottleneck
@@ -209,7 +209,7 @@ def baseline_rows(results):
 
 
 def fewest_rows(fewest):
-    yield "workload", "devices without", "with HBF", "tokens a dollar"
+    yield "workload", "devices without", "with HBF", "tokens per dollar"
     for workload, result in fewest.items():
         yield workload, result.before.devices, result.after.devices, ratio(result.gains.per_usd)
 

@@ -8,7 +8,7 @@ from doc_tables import rewrite_tables
 import tokenroof
 
 PAGE = Path(__file__).parents[1] / "docs" / "planning.md"
-HEADER = ("fleet", "replicas", "devices", "$ an hour", "p90 TTFT ms", "p90 TPOT ms")
+HEADER = ("fleet", "replicas", "devices", "$/hour", "p90 TTFT ms", "p90 TPOT ms")
 
 SPLIT_WINS = {
     "model": "qwen3-32b",

@@ -51,7 +51,7 @@ def model_rows():
         "peak KV, GB": ("peak_kv_bytes", lambda size: f"{size / 1e9:.2f}"),
         "mean batch": ("running_sequences", "{:.0f}".format),
     }
-    yield "a problem", "4B for 24,000", "14B for 8,000", "4B over 14B"
+    yield "per problem", "4B for 24,000", "14B for 8,000", "4B over 14B"
     for name, (key, written) in shown.items():
         one, other = getattr(small, key), getattr(large, key)
         yield name, written(one), written(other), f"{one / other:.2f}"

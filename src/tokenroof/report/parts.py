@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-Tone = Literal["plain", "good", "caution", "bad"]
+Tone = Literal["plain", "good", "warning", "bad"]
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from tokenroof.report.views import view_of
 
 Lines = Iterator[Text]
 
-_STYLES = {"plain": "bold", "good": "bold green", "caution": "bold yellow", "bad": "bold red"}
+_STYLES = {"plain": "bold", "good": "bold green", "warning": "bold yellow", "bad": "bold red"}
 _VALUE_WIDTH, _SPARKLINE_WIDTH, _INDENT, _MOST_INDENT = 13, 25, 12, 26
 
 
@@ -41,9 +41,9 @@ def _view_lines(view: View, width: int) -> Lines:
     yield from _prose(view.headline, width, _STYLES[view.tone])
     yield from _prose(view.subtitle, width)
     for finding in view.findings:
-        yield from _prose(finding, width, _STYLES["caution"])
+        yield from _prose(finding, width, _STYLES["warning"])
 
-    warnings = (Facts({"Warning": text}, tone="caution") for text in view.other_warnings)
+    warnings = (Facts({"Warning": text}, tone="warning") for text in view.other_warnings)
     parts = (part for section in view.sections.values() for part in section)
     follows_label = False
     for part in (*view.figures, *parts, *warnings):

@@ -35,7 +35,7 @@ def view(estimate: Estimate) -> View:
         "Speed, throughput and price": [
             PageOnly(lambda: _load_charts(estimate)),
             Facts(limits),
-            Facts({"Queue": _queue(estimate)}, tone="caution"),
+            Facts({"Queue": _queue(estimate)}, tone="warning"),
         ],
         "Memory": deployments.memory_parts(estimate),
         "Time": [PageOnly(lambda: _time_charts(estimate, explained())), _step_table(estimate.steps)],

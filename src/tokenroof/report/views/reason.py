@@ -21,6 +21,7 @@ _COST_NAMES = {
     "e2e_s": "seconds",
 }
 _MORE = "--samples, --verifier, --beam-width, --chunk-tokens and --turns each add a strategy."
+_TIMES_NOTE = " First visible is the time to the first token that the user sees."
 _FRONTIER_NOTE = (
     "A problem that costs more than the budget goes unanswered and counts as wrong. Intervals come from "
     "resampling the problems, and wins is the share of resamples in which no other model does better."
@@ -134,7 +135,7 @@ def _strategies(result: Reasoning) -> list[ViewPart]:
     several = len(result.strategies) > 1
     return [
         PageOnly(lambda: [_comparison_chart(result)] if several else []),
-        Table(_strategy_rows(result), title=title, note=overtaking),
+        Table(_strategy_rows(result), title=title, note=overtaking + _TIMES_NOTE * bool(result.hardware)),
         Facts(legend if several else legend | {"More": _MORE}),
     ]
 
@@ -149,19 +150,19 @@ def _strategy_rows(result: Reasoning) -> list[list[str]]:
         "KV read": lambda each: format_bytes(each.kv_read_bytes),
         "Peak KV": lambda each: format_bytes(each.peak_kv_bytes),
     }
-    real: dict[str, Callable[[StrategyCost], str]] = {
-        "Price": lambda each: dollars(each.usd),
-        "Energy": lambda each: UNKNOWN if each.energy_j is None else format_si(each.energy_j, "J"),
-        "Device time": lambda each: _seconds(each.device_s),
-        "First visible token": lambda each: _seconds(each.first_visible_token_s),
-        "First visible, if alone": lambda each: _seconds(each.alone_first_visible_token_s),
-        "End to end": lambda each: _seconds(each.e2e_s),
-        "End to end, if alone": lambda each: _seconds(each.alone_e2e_s),
-        "Batch": lambda each: number(each.running_sequences),
-        "Devices": lambda each: f"{each.devices:,}",
-    }
+    real: list[tuple[str, Callable[[StrategyCost], str]]] = [
+        ("Price", lambda each: dollars(each.usd)),
+        ("Energy", lambda each: UNKNOWN if each.energy_j is None else format_si(each.energy_j, "J")),
+        ("Device time", lambda each: _seconds(each.device_s)),
+        ("First visible", lambda each: _seconds(each.first_visible_token_s)),
+        ("  if alone", lambda each: _seconds(each.alone_first_visible_token_s)),
+        ("End to end", lambda each: _seconds(each.e2e_s)),
+        ("  if alone", lambda each: _seconds(each.alone_e2e_s)),
+        ("Batch", lambda each: number(each.running_sequences)),
+        ("Devices", lambda each: f"{each.devices:,}"),
+    ]
     rows = [[label, *map(shown, result.strategies)] for label, shown in counts.items()]
-    for label, shown in real.items() if result.hardware else ():
+    for label, shown in real if result.hardware else ():
         rows.append([label, *(shown(each) if each.fits else "does not fit" for each in result.strategies)])
     return rows
 

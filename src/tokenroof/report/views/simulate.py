@@ -35,7 +35,7 @@ def view(run: Simulation) -> View:
         _headline(run, subject),
         sections,
         run.warnings,
-        "bad" if run.overloaded else "good" if run.conclusive else "caution",
+        "bad" if run.overloaded else "good" if run.conclusive else "warning",
         f"{requests}{rate}, on average {deployments.lengths_text(*means)}",
         findings=[run.verdict_note] if run.overloaded or not run.conclusive else [],
         highlights=_highlights(run),
@@ -89,7 +89,8 @@ def _totals(run: Simulation) -> Facts:
         f"prefix hit rate {share(run.prefix_hit_rate)}"
     )
     start, end = (duration(each * 1e3) for each in (run.warmup_s, run.warmup_s + run.measured_s))
-    span = f"from {start} to {end}, without ramp-up and drain" if run.warmup_s else f"over the whole {end}"
+    whole = f"a run of {duration(run.duration_s * 1e3)}"
+    span = f"from {start} to {end} of {whole}, without ramp-up and drain" if run.warmup_s else f"in {whole}"
     facts["Measured"] = f"{counted(run.measured_requests, 'request')} {span}"
     if run.conclusive and not run.overloaded:  # any other verdict leads the view as a finding
         facts["Verdict"] = run.verdict_note

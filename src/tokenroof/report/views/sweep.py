@@ -65,7 +65,7 @@ def view(sweep: Sweep | SweepSummary) -> View:
     errors, warnings = _by_text(frame, pl.concat_list("error")), _by_text(frame, pl.col("warnings"))
     sections["Notes"] = [
         PageOnly(lambda: _defaults(source.scenario) if source else []),
-        Facts({"Error": errors, "Warning": warnings}, tone="caution", most_in_terminal=5),
+        Facts({"Error": errors, "Warning": warnings}, tone="warning", most_in_terminal=5),
     ]
     return View(headline, sections, sweep.notes, subtitle=", ".join(shared), highlights=figures)
 

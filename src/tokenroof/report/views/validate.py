@@ -41,7 +41,7 @@ def view(result: Validation) -> View:
         ],
         "Errors by group": list(_by_group(result)),
         "Rows with no answer": [
-            Facts({"No answer": reasons[:_MOST_REASONS]}, tone="caution", most_in_terminal=10)
+            Facts({"No answer": reasons[:_MOST_REASONS]}, tone="warning", most_in_terminal=10)
         ],
     }
     medians = ", ".join(f"{title} {errors.median:.1%}" for title, errors in overall.items())

@@ -21,11 +21,11 @@ export function show(...nodes) {
   drawFigures();
 }
 
-export const showErrorOf = (error, ...remedies) => showError(error.message, supplierFor(error), ...remedies);
+export const showErrorOf = (error, ...fixes) => showError(error.message, supplierFor(error), ...fixes);
 
-export function showFailure(error, ...remedies) {
+export function showFailure(error, ...fixes) {
   show();
-  showErrorOf(error, ...remedies);
+  showErrorOf(error, ...fixes);
 }
 
 export function showAnswer(answer) {

@@ -75,7 +75,7 @@ export function menu(name, label, choices, { hint, unset, file, changesOf = () =
 // An upload is one file, so a precision that the checkpoint keeps in another would be missed without a word.
 export function modelMenu(name, label, { fix = "", ...settings }) {
   const control = menu(name, label, catalog.models, settings);
-  const note = control.node.appendChild(element("small.caution", { role: "status" }));
+  const note = control.node.appendChild(element("small.warning", { role: "status" }));
   const sync = async () => {
     control.sync();
     const model = state.get(name) ?? "";
@@ -109,7 +109,7 @@ export function described(name, schema, label = `--${name.replaceAll("_", "-")}`
   if (schema.type === "boolean") return toggle(name, label, { hint, usual });
   if (name === "verifier") return modelMenu(name, label, { unset: "none", file: "a verifier's config.json" });
   if (schema["x-upload"]) return menu(name, label, [], { unset: "none", file: `a file for ${label}` });
-  if (repeats(schema)) return lines(name, label, { hint: hint.replace("Repeatable.", "One a line.") });
+  if (repeats(schema)) return lines(name, label, { hint: hint.replace("Repeatable.", "One per line.") });
   if (!schema.enum) return text(name, label, { hint, placeholder: usual ?? "" });
   return menu(
     name,

@@ -38,9 +38,9 @@ addEventListener("mousedown", ({ button, target }) => {
 });
 
 // An empty message takes the last one away.
-export function showError(message, ...remedies) {
+export function showError(message, ...fixes) {
   const box = document.getElementById("error");
-  if (box.firstChild?.textContent !== message) box.replaceChildren(message, ...remedies.flat().filter(Boolean));
+  if (box.firstChild?.textContent !== message) box.replaceChildren(message, ...fixes.flat().filter(Boolean));
   box.hidden = !message;
   if (message) showGlance(message, true);
 }

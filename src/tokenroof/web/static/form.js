@@ -189,7 +189,7 @@ export function formOf(command) {
       const given = visible.filter((each) => state.has(each.names[0])).length;
       count.textContent = given ? `${given} set` : "";
       node.hidden = !visible.length;
-      // What a link, a remedy or a plan has set must not be hidden.
+      // What a link, a fix or a plan has set must not be hidden.
       if (given > (fold.given ?? 0)) node.open = true;
       fold.given = given;
     }

@@ -80,7 +80,7 @@ function navigate(event, view) {
   go(inTab(view, state));
 }
 
-// A button of an answer: a remedy, or the check of a plan. Either one leads straight to the next answer.
+// A button of an answer: a fix, or the check of a plan. Either one leads straight to the next answer.
 function perform({ options, command }) {
   go(command ? detour(command, options, state) : chosen(options, state));
   TABS.get(state.get("view"))?.begin?.();

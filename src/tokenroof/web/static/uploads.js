@@ -32,7 +32,7 @@ for (const pinned of state.getAll("pinned")) new URLSearchParams(pinned).forEach
 function picking(label, properties, use) {
   const picker = element("input", { type: "file", hidden: true });
   const open = button(label, () => picker.click(), properties);
-  const problem = element("small.caution", { role: "alert", hidden: true });
+  const problem = element("small.warning", { role: "alert", hidden: true });
   picker.onchange = async () => {
     const [file] = picker.files;
     if (!file) return;
