@@ -1,13 +1,13 @@
 """vLLM's scheduler as slowly and plainly as it can be written: the oracle of the simulator.
 
 Every step visits every running request, and memory and attention load are summed afresh. It shares with the
-simulator only the table of ticks, the limits, and the sizes of a prefix block.
+simulator only the table of ticks, the limits, the sizes of a prefix block and the constants of the KV link.
 """
 
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tokenroof.workloads.routers import RoutedRequest
+from tokenroof.workloads.routers import ROUTERS, RoutedRequest
 
 
 @dataclass(eq=False)
@@ -80,15 +80,19 @@ class Memory:
 
 
 class Scheduler:
-    def __init__(self, config, contexts, memory, seen):
-        self.config, self.memory, self.seen = config, memory, seen
-        self.cache_bytes, self.page = contexts.cache_bytes, contexts.page_tokens
+    def __init__(self, pool, memory, seen):
+        self.config, self.memory, self.seen = pool.scheduler_config, memory, seen
+        self.role, self.colocated = pool.role, pool.colocated
+        self.cache_bytes, self.page = pool.table.contexts.cache_bytes, pool.table.contexts.page_tokens
         self.waiting, self.running = [], []
         self.work, self.fetch_ticks = [], 0  # the step: each sequence, with the span of tokens it computes
 
     def plan(self, now):
         """True if it preempted."""
         self.work, self.fetch_ticks, preempted = [], 0, False
+        if self.colocated and self.role == "decode":
+            while self.waiting and len(self.running) < min(self.config.max_sequences, self.budget()):
+                self.running.append(self.waiting.pop(0))
         for sequence in list(self.running):
             end = min(sequence.known, sequence.computed + self.budget())
             while sequence in self.running and self.size(sequence, end) - sequence.held > self.memory.free():
@@ -121,6 +125,7 @@ class Scheduler:
 
     def preempt(self, sequence):
         self.seen["preempted decodes" if sequence.decoding else "preempted prefills"] += 1
+        self.seen[f"preempted on a {self.role} replica"] += 1
         self.memory.untouched[sequence] = self.memory.free() + sequence.held
         self.memory.release(sequence)
         sequence.lost_tokens, sequence.computed, sequence.decoding = sequence.computed, 0, False
@@ -129,6 +134,12 @@ class Scheduler:
 
     def admit(self, sequence, now):
         memory, sizes = self.memory, self.memory.sizes
+        if sequence.decoding:  # it has come from a prefill replica
+            if self.size(sequence, sequence.known) > memory.free():
+                self.seen["transfers that wait for memory"] += 1
+                return False
+            self.compute(sequence, sequence.known, ())
+            return True
         in_use, found = memory.in_use(), []
         for block in sequence.prefix[: min(sequence.known - 1, sequence.prompt) // sizes.tokens]:
             if block not in in_use and block not in memory.unused and block not in memory.offloaded:
@@ -156,17 +167,25 @@ class Scheduler:
         return True
 
     def finish(self, now):
-        ended = []
-        for sequence, _, end in self.work:
+        ended, started = [], []
+        # The decodes end first, which sets the order in which prefix blocks are evicted.
+        for sequence, _, end in sorted(self.work, key=lambda each: not each[0].decoding):
             sequence.computed = end
-            if end == sequence.known:
-                sequence.token_times.append(now)
-                sequence.decoding = True
+            if end < sequence.known:
+                continue
+            sequence.token_times.append(now)
             if len(sequence.token_times) == sequence.output:
                 sequence.done = now
+            if sequence.done or self.role == "prefill":
                 self.running.remove(sequence)
-                self.memory.release(sequence)
                 ended.append(sequence)
+                if sequence.done or not self.colocated:
+                    self.memory.release(sequence)
+            elif not sequence.decoding:
+                started.append(sequence)
+            sequence.decoding = True
+        # Decodes are preempted in the reverse of the order in which they began to decode here.
+        self.running.sort(key=lambda each: (not each.decoding, each in started))
         self.work = []
         return ended
 
@@ -212,61 +231,150 @@ def step_ticks(table, microbatches):
 
 
 class Engine:
-    def __init__(self, pool, block_tokens, seen):
-        self.table, self.seen = pool.table, seen
-        memories = [Memory(pool.capacity, kv.blocks, seen) for kv in pool.kv_caches(block_tokens)]
+    def __init__(self, pool, memories, scheduler, seen):
+        self.pool, self.memories, self.seen = pool, memories, seen
         self.microbatches = [
-            [Scheduler(pool.scheduler_config, pool.table.contexts, memory, seen) for memory in memories]
-            for _ in range(pool.deployment.sharding.pp)
+            [scheduler(pool, memory, seen) for memory in memories] for _ in range(pool.deployment.sharding.pp)
         ]
-        self.schedulers = [scheduler for microbatch in self.microbatches for scheduler in microbatch]
+        self.schedulers = [each for microbatch in self.microbatches for each in microbatch]
         self.wakes = None
+        self.link_free = 0
+        self.kv_bytes = {}  # in use during the step that ends at each time
 
-    def load(self):
-        return sum(len(each.waiting) + len(each.running) for each in self.schedulers)
+    def sequences(self):
+        return [sequence for each in self.schedulers for sequence in each.waiting + each.running]
+
+    def prompts(self):
+        return sum(not sequence.decoding for sequence in self.sequences())
 
     def receive(self, sequence, now):
         min(self.schedulers, key=lambda each: len(each.waiting) + len(each.running)).waiting.append(sequence)
+        self.wake(now)
+
+    def wake(self, now):
         if self.wakes is None:
             self.wakes = now + 1
 
     def step(self, now):
+        """Returns the sequences that leave, and whether any was preempted."""
+        self.kv_bytes[now] = sum(memory.capacity - memory.free() for memory in self.memories)
         ended = [sequence for each in self.schedulers for sequence in each.finish(now)]
         preempted = [each.plan(now) for each in self.schedulers]
         if tokens := sum(end - start for each in self.schedulers for _, start, end in each.work):
-            self.wakes = now + step_ticks(self.table, self.microbatches)
+            self.wakes = now + step_ticks(self.pool.table, self.microbatches)
             self.seen.update(steps=1, tokens=tokens)
         else:
             self.wakes = now + 1 if any(preempted) else None
-        return ended
+        return ended, any(preempted)
 
 
-def serve(pool, rows, block_tokens, router, clients):
-    """Rows are (tick, prompt, output, stated hit, prefix). Returns the sequences, and what happened."""
-    seen = Counter()
-    engines = [Engine(pool, block_tokens, seen) for _ in range(pool.replicas)]
-    delay = round(pool.deployment.efficiency.request_s * 1e12)
-    sequences = [Sequence(*row[1:]) for row in rows]
-    unsent, flying = [], []
-    for row, sequence in zip(rows, sequences, strict=True):
-        if pool.table.contexts.cache_bytes[sequence.final_context] > pool.capacity:
-            seen["rejections"] += 1
-        elif clients and len(flying) == clients:
-            unsent.append(sequence)
-        else:
-            sequence.sent = 0 if clients else row[0]
-            flying.append(sequence)
+def fits(pool, sequence):
+    return pool.table.contexts.cache_bytes[sequence.final_context] <= pool.capacity
 
-    while moments := [each.wakes for each in engines if each.wakes] + [s.sent + delay for s in flying[:1]]:
-        now = min(moments)
-        for engine in engines:
-            for _ in engine.step(now) if engine.wakes == now else ():
-                if unsent:
-                    unsent[0].sent = now
-                    flying.append(unsent.pop(0))
-        while flying and flying[0].sent + delay == now:
-            sequence = flying.pop(0)
-            request = RoutedRequest(sequence.prompt, sequence.output, sequence.prefix)
-            sequence.replica = router(request, [each.load() for each in engines])
-            engines[sequence.replica].receive(sequence, now)
-    return sequences, seen
+
+class Fleet:
+    def __init__(self, case, link, scheduler):
+        self.case, self.link, self.seen, self.engines = case, link, Counter(), []
+        for pool in case.pools:
+            for place in range(pool.replicas):
+                caches = pool.kv_caches(case.block_tokens)
+                memories = [Memory(pool.capacity, kv.blocks, self.seen) for kv in caches]
+                if pool.colocated and pool.role == "decode":
+                    memories = self.engines[place].memories
+                self.engines.append(Engine(pool, memories, scheduler, self.seen))
+        self.routers = [ROUTERS[case.router](pool.cache_blocks(case.block_tokens)) for pool in case.pools]
+        self.delay = round(case.pools[0].deployment.efficiency.request_s * 1e12)
+        self.sizes_seen, self.sent_to_pool = Counter(), Counter()
+        self.sequences = [Sequence(*row[1:]) for row in case.rows]
+        self.unsent, self.flying = [], []  # the second has (arrival, engine or None, sequence)
+
+    def serve(self):
+        case = self.case
+        fits_fleet = any if case.pools[0].role == "both" else all
+        for row, sequence in zip(case.rows, self.sequences, strict=True):
+            if not fits_fleet(fits(pool, sequence) for pool in case.pools):
+                self.seen["rejections"] += 1
+            elif case.clients and len(self.flying) == case.clients:
+                self.unsent.append(sequence)
+            else:
+                self.send(sequence, 0 if case.clients else row[0])
+        while moments := [each.wakes for each in self.engines if each.wakes] + [at for at, *_ in self.flying]:
+            now = min(moments)
+            for engine in self.engines:
+                if engine.wakes == now:
+                    self.step(engine, now)
+            for flight in [each for each in self.flying if each[0] == now]:
+                self.flying.remove(flight)
+                self.deliver(flight[2], flight[1] or self.route(flight[2]), now)
+        return self
+
+    def send(self, sequence, now):
+        sequence.sent = now
+        self.flying.append((now + self.delay, None, sequence))
+
+    def deliver(self, sequence, engine, now):
+        sequence.replica = self.engines.index(engine)
+        engine.receive(sequence, now)
+
+    def with_role(self, role):
+        return [engine for engine in self.engines if engine.pool.role == role]
+
+    def load(self, engine):
+        return len(engine.sequences()) + sum(target is engine for _, target, _ in self.flying)
+
+    def route(self, sequence):
+        number = self.pool_for(sequence) if self.case.size_edges else 0
+        engines = [engine for engine in self.engines if engine.pool is self.case.pools[number]]
+        request = RoutedRequest(sequence.prompt, sequence.output, sequence.prefix)
+        chosen = engines[self.routers[number](request, [self.load(each) for each in engines])]
+        if sum(each.prompt for each in chosen.sequences()) >= chosen.pool.scheduler_config.token_budget:
+            for mixed in self.with_role("mixed"):
+                if mixed.prompts() < chosen.prompts():
+                    self.seen["sent to a mixed replica"] += 1
+                    chosen = mixed
+        return chosen
+
+    def pool_for(self, sequence):
+        """Of the pools that it fits, choose the one furthest behind its share of the prompts of this size."""
+        pools, size = self.case.pools, sum(sequence.prompt > edge for edge in self.case.size_edges)
+        self.sizes_seen[size] += 1
+
+        def claim(number):
+            share = pools[number].size_shares[size]
+            return share > 0, share * self.sizes_seen[size] - self.sent_to_pool[size, number]
+
+        chosen = max((number for number, pool in enumerate(pools) if fits(pool, sequence)), key=claim)
+        self.sent_to_pool[size, chosen] += 1
+        self.seen[f"size {size} in pool {chosen}"] += 1
+        self.seen["too long for the pool of its size"] += not pools[chosen].size_shares[size]
+        return chosen
+
+    def step(self, engine, now):
+        ended, preempted = engine.step(now)
+        if engine.pool.colocated and engine.pool.role == "decode":
+            peer = self.with_role("prefill")[self.with_role("decode").index(engine)]
+            for scheduler in engine.schedulers:
+                for sequence in [each for each in scheduler.waiting[::-1] if not each.decoding]:
+                    scheduler.waiting.remove(sequence)
+                    peer.schedulers[0].waiting.insert(0, sequence)
+            if peer.sequences() and (ended or preempted):
+                self.seen["prefills woken by free memory"] += peer.wakes is None
+                peer.wake(now)
+        for sequence in ended:
+            if not sequence.done:
+                self.pass_on(sequence, engine, now)
+            elif self.unsent:
+                self.send(self.unsent.pop(0), now)
+
+    def pass_on(self, sequence, source, now):
+        decoders, link = self.with_role("decode"), self.link
+        if source.pool.colocated:
+            self.deliver(sequence, decoders[self.engines.index(source)], now)
+            return
+        size = source.pool.table.contexts.cache_bytes[sequence.prompt]
+        self.seen.update({"transfers": 1, "transfers behind another": source.link_free > sequence.admitted})
+        source.link_free = max(
+            max(source.link_free, sequence.admitted) + round(size * link.ticks_per_byte),
+            now + round(min(size, link.trailing_bytes) * link.ticks_per_byte),
+        )
+        self.flying.append((source.link_free + link.setup_ticks, min(decoders, key=self.load), sequence))

@@ -1,18 +1,22 @@
 """Small seeded workloads on small deployments, with limits tight enough for every rule to matter."""
 
 import random
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 
 import numpy as np
+from serving import naive_cluster
 from serving.simulations import started_pools
 
+from tokenroof.deploy.fleet import Fleet
 from tokenroof.scenario.scenario import build_scenario
 from tokenroof.serving.core.cluster import Cluster
 from tokenroof.serving.core.replica import Replica
 from tokenroof.serving.core.request import Request
 from tokenroof.serving.core.request_log import RequestLog
+from tokenroof.serving.fleet_router import router_of
 from tokenroof.serving.meter import STEP_RECORD
 from tokenroof.serving.run import layout_of
 from tokenroof.workloads.requests import Requests
@@ -65,6 +69,7 @@ class Case:
     block_tokens: int = 16
     router: str = "least-load"
     clients: int | None = None
+    size_edges: tuple = ()
 
 
 def random_case(seed, model, split="none", shardings=tuple(SHARDINGS)):
@@ -96,6 +101,18 @@ def random_case(seed, model, split="none", shardings=tuple(SHARDINGS)):
     step = pools[0].table.whole.tokens[1] + pools[0].table.whole.pooled_tokens[1] + pools[0].table.host[1]
     rows = _rows(draw, step * draw.choice([1, 10, 60]), block, pools[0].scheduler_config.caches_prefixes)
     return Case(pools, rows, block, draw.choice(list(ROUTERS)), draw.choice([None, None, None, 2, 9]))
+
+
+def size_routed_case(seed, model):
+    """Two unlike pools. One takes the short prompts, they split the middle ones, and the other the long."""
+    case, other = random_case(seed, model), random_case(seed + 1000, model)
+    (first,), (second,) = case.pools, other.pools
+    config = replace(second.scheduler_config, caches_prefixes=first.scheduler_config.caches_prefixes)
+    pools = [
+        replace(first, size_shares=(1, 0.25, 0)),
+        replace(second, size_shares=(0, 0.75, 1), scheduler_config=config),
+    ]
+    return replace(case, pools=pools, size_edges=(32, 100))
 
 
 def _rows(draw, mean_gap, block, caching):
@@ -132,6 +149,15 @@ class Played:
     def step_log(self):
         return np.frombuffer(b"".join(replica.step_log for replica in self.replicas), STEP_RECORD)
 
+    def gaps(self):
+        """The number of gaps between two tokens of a request, and the sum of their ticks."""
+        each, (paused, resumed, requests) = self.step_log(), np.reshape(self.log.pauses, (-1, 3)).T
+        steady = each["decodes"] - each["delayed"]
+        return (
+            steady @ each["steps"] + requests.sum() + len(self.log.long_gaps),
+            steady @ (each["end"] - each["start"]) + requests @ (resumed - paused) + sum(self.log.long_gaps),
+        )
+
     def tokens(self):
         each = self.step_log()
         return int(np.sum(each["steps"] * (each["prefill_tokens"] + each["decodes"])))
@@ -148,7 +174,8 @@ def play(case, *, fast_path=True):
         layout = replace(layout, replicas=general)
     for replica in layout.replicas:
         _watch(replica)
-    cluster = Cluster(layout, ROUTERS[case.router](50), log)
+    router = router_of(Fleet(tuple(case.pools), case.router, case.size_edges), case.block_tokens)
+    cluster = Cluster(layout, router, log)
     cluster.run(((row[0], Request(index, *row[1:])) for index, row in enumerate(case.rows)), case.clients)
     return Played(log, cluster)
 
@@ -164,14 +191,51 @@ def _watch(replica):
     replica.advance = watched
 
 
+def compare(case, naive_scheduler=naive_cluster.Scheduler, fast_paths=(True,)):
+    """Hold the simulator to the oracle. Returns the oracle's sequences, and a count of what happened."""
+    plays = [play(case, fast_path=each) for each in fast_paths]
+    oracle = naive_cluster.Fleet(case, plays[0].cluster.layout.transfer, naive_scheduler).serve()
+    sequences, seen = oracle.sequences, oracle.seen
+    for played in plays:
+        assert played.by_request() == [
+            (s.admitted, min(s.token_times, default=None), s.done, s.preemptions, s.hit, s.replica)
+            for s in sequences
+        ]
+        steps = played.step_log()["steps"]
+        assert (steps.sum(), played.tokens()) == (seen["steps"], seen["tokens"])
+        assert played.gaps() == (
+            sum(len(s.token_times) - 1 for s in sequences if s.done),
+            sum(s.done - s.token_times[0] for s in sequences if s.done),
+        )
+        for replica, engine in zip(played.replicas, oracle.engines, strict=True):
+            records = np.frombuffer(replica.step_log, STEP_RECORD)
+            assert records["kv_bytes"].tolist() == [engine.kv_bytes[end] for end in records["end"].tolist()]
+        check_conservation(case, played)
+    return sequences, seen + Counter({"long decode runs": int((steps > 20).sum())})
+
+
+def seen_in(cases, **how):
+    """Compare each case with the oracle, and count what happened in all of them."""
+    seen = Counter()
+    for number, case in enumerate(cases):
+        try:
+            seen += compare(case, **how)[1]
+        except AssertionError as error:
+            error.add_note(f"case {number}")
+            raise
+    return seen
+
+
 def check_conservation(case, played):
+    assert played.cluster.loads == [0] * len(played.replicas)
     for replica in played.replicas:
         assert [(kv.used, kv.ref_counts) for kv in replica.kv_caches] == [(0, {})] * len(replica.kv_caches)
     needed = 0
     for (_, prompt, output, _, _), outcome in zip(case.rows, played.by_request(), strict=True):
         admitted, first_token, done, preemptions, hit_tokens, _ = outcome
         context = prompt + output - 1
-        fits = all(pool.table.contexts.cache_bytes[context] <= pool.capacity for pool in case.pools)
+        room = [pool.table.contexts.cache_bytes[context] <= pool.capacity for pool in case.pools]
+        fits = any(room) if case.size_edges else all(room)
         assert (done is not None) == fits
         if fits:
             assert admitted < first_token <= done

@@ -1,40 +1,37 @@
 """The fast loop gives every request exactly what the step-by-step scheduler gives it."""
 
-from collections import Counter
 from dataclasses import replace
 
 import pytest
-from serving.naive_cluster import serve
-from serving.random_cases import MODELS, Case, check_conservation, play, pools_for, random_case
+from serving.random_cases import (
+    MODELS,
+    SHARDINGS,
+    Case,
+    compare,
+    pools_for,
+    random_case,
+    seen_in,
+    size_routed_case,
+)
 
-from tokenroof.workloads.routers import ROUTERS
-
-SEEDS = range(80)
-
-
-def compare(case):
-    (pool,) = case.pools
-    sequences, seen = serve(pool, case.rows, case.block_tokens, ROUTERS[case.router](50), case.clients)
-    played = play(case)
-    assert played.by_request() == [
-        (s.admitted, min(s.token_times, default=None), s.done, s.preemptions, s.hit, s.replica)
-        for s in sequences
-    ]
-    steps = played.step_log()["steps"]
-    assert (steps.sum(), played.tokens()) == (seen["steps"], seen["tokens"])
-    check_conservation(case, played)
-    return sequences, seen + Counter({"long decode runs": int((steps > 20).sum())})
+FLEET_EVENTS = {
+    "disaggregated": [
+        "transfers behind another",
+        "transfers that wait for memory",
+        "preempted on a decode replica",
+    ],
+    "mixed": ["transfers", "sent to a mixed replica", "preempted on a mixed replica"],
+    "semi-PD": [
+        "preempted on a decode replica",
+        "preempted on a prefill replica",
+        "prefills woken by free memory",
+    ],
+}
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_random_workloads(model):
-    seen = Counter()
-    for seed in SEEDS:
-        try:
-            seen += compare(random_case(seed, model))[1]
-        except AssertionError as error:
-            error.add_note(f"seed {seed}")
-            raise
+    seen = seen_in(random_case(seed, model) for seed in range(80))
     wanted = ["long decode runs"]
     if model != "recurrent":  # whose state dwarfs its pages, and which keeps no prefixes
         wanted += ["hits", "evictions", "offloaded hits"]
@@ -42,6 +39,22 @@ def test_random_workloads(model):
         wanted += ["preempted decodes"]
     if model in ("full", "latent"):
         wanted += ["pages got back", "preempted prefills", "rejections"]
+    assert [event for event in wanted if not seen[event]] == []
+
+
+@pytest.mark.parametrize("split", FLEET_EVENTS)
+def test_fleets_that_split_the_phases(split):
+    shardings = ("one device", "pipeline") if split == "semi-PD" else tuple(SHARDINGS)
+    cases = (random_case(seed, model, split, shardings) for model in MODELS for seed in range(12))
+    seen = seen_in(cases, fast_paths=(True, False))
+    wanted = [*FLEET_EVENTS[split], "hits", "evictions", "rejections", "long decode runs"]
+    assert [event for event in wanted if not seen[event]] == []
+
+
+def test_pools_that_are_routed_by_size():
+    seen = seen_in(size_routed_case(seed, model) for model in ("full", "latent") for seed in range(25))
+    wanted = ["size 0 in pool 0", "size 1 in pool 0", "size 1 in pool 1", "size 2 in pool 1"]
+    wanted += ["too long for the pool of its size", "preempted decodes", "hits"]
     assert [event for event in wanted if not seen[event]] == []
 
 

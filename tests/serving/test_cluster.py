@@ -1,6 +1,8 @@
-"""Rejection, routers, the fabric between pools, and the tier that prefixes spill to."""
+"""Rejection, routers, the fabric between pools, and the tier that prefixes are offloaded to."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from serving.simulations import LLAMA_8B_KV_BYTES, simulated, write_trace
@@ -101,7 +103,7 @@ def test_a_fast_fabric_leaves_exposed_what_splitwise_measured(tmp_path, gb_per_s
     assert apart["e2e_ms"][0] - together["e2e_ms"][0] == pytest.approx(exposed_ms, rel=0.05)
 
 
-def test_a_spilled_prefix_hits_and_comes_back_at_the_tiers_bandwidth(tmp_path):
+def test_an_offloaded_prefix_hits_and_comes_back_at_the_tiers_bandwidth(tmp_path):
     # The second prompt pushes the first out of the device, and the third repeats the first.
     rows = [(0, [1, 2, 3, 4, 5]), (10_000, [6, 7, 8, 9, 10]), (20_000, [1, 2, 3, 4, 11])]
     trace = tmp_path / "trace.jsonl"
@@ -113,16 +115,16 @@ def test_a_spilled_prefix_hits_and_comes_back_at_the_tiers_bandwidth(tmp_path):
     def third(**options):
         return simulated(trace=str(trace), engine="ideal", **options).request_table().row(2, named=True)
 
-    def spilling(capacity):
+    def offloading(capacity):
         tier = {"hardware.memory.host.capacity": capacity, "hardware.memory.host.bandwidth": "10 GB/s"}
         return third(kv_tokens=2600, spill_to="host", set=tier)
 
-    kept, spilled = third(), spilling("10 GB")
+    kept, offloaded = third(), offloading("10 GB")
     assert third(kv_tokens=2600)["prefix_hit_tokens"] == 0
-    assert kept["prefix_hit_tokens"] == spilled["prefix_hit_tokens"] == 2048
-    assert spilled["ttft_ms"] - kept["ttft_ms"] == pytest.approx(2048 * LLAMA_8B_KV_BYTES / 10e9 * 1e3)
+    assert kept["prefix_hit_tokens"] == offloaded["prefix_hit_tokens"] == 2048
+    assert offloaded["ttft_ms"] - kept["ttft_ms"] == pytest.approx(2048 * LLAMA_8B_KV_BYTES / 10e9 * 1e3)
     # A block is 67 MB, and the tail is the first to be dropped.
-    assert spilling("140 MB")["prefix_hit_tokens"] == 1024
+    assert offloading("140 MB")["prefix_hit_tokens"] == 1024
 
 
 def test_prefix_affinity_forgets_what_a_cache_cannot_hold():
@@ -131,3 +133,12 @@ def test_prefix_affinity_forgets_what_a_cache_cannot_hold():
 
     assert [route(first, [0, 1]), route(first, [1, 0])] == [0, 0]
     assert [route(second, [0, 1]), route(first, [1, 0])] == [0, 1]
+
+
+def test_the_core_loads_no_numpy_pydantic_or_scenario():
+    modules = ", ".join(
+        f"tokenroof.serving.core.{name}" for name in ("cluster", "schedulers", "single_batch_replica")
+    )
+    code = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"numpy", "pydantic", "tokenroof.scenario"} & set(loaded.split())
