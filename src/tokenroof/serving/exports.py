@@ -1,9 +1,9 @@
-"""A run's details as files: a table of requests, and a timeline that Perfetto opens."""
+"""Writes a run as a timeline that Perfetto opens."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,34 +12,10 @@ from tokenroof.serving.request_times import Times
 from tokenroof.serving.result import OverTime, Simulation
 from tokenroof.serving.run import Run
 
-if TYPE_CHECKING:
-    import polars as pl
-
 # Perfetto slows past a few hundred thousand slices.
 MOST_TIMELINE_REQUESTS = 50_000
 
 Event = dict[str, Any]
-
-
-def request_table(run: Run) -> "pl.DataFrame":
-    """Its first columns are a plain trace, so it can be replayed."""
-    import polars as pl
-
-    times, log = Times.of(run), run.log
-    columns = {
-        "arrival_s": times.arrived,
-        "input_tokens": run.requests.input_tokens,
-        "output_tokens": run.requests.output_tokens,
-        "rejected": ~times.served,
-        "replica": np.frombuffer(log.replica, dtype=np.int64),
-        "queue_ms": (times.admitted - times.arrived) * 1e3,
-        "ttft_ms": times.ttft_ms,
-        "tpot_ms": times.tpot_ms,
-        "e2e_ms": times.e2e_ms,
-        "prefix_hit_tokens": np.frombuffer(log.hit_tokens, dtype=np.int64),
-        "preemptions": np.frombuffer(log.preemptions, dtype=np.int64),
-    }
-    return pl.DataFrame(columns, nan_to_null=True).with_columns(pl.when(~pl.col("rejected")).then("replica"))
 
 
 def write_timeline(simulation: Simulation, path: Path) -> None:

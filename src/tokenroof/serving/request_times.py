@@ -1,6 +1,6 @@
 """When each request of a run arrived, started and ended."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,3 +72,24 @@ def served_by_pool(run: Run, times: Times) -> list[Times]:
         numbers = pool_numbers(run)
         groups = [times.served & (numbers == number) for number in range(len(run.pools))]
     return [times.take(rows) for rows in groups if rows.any()]
+
+
+def request_table(run: Run) -> Any:
+    """Return a polars frame. Its first columns are a plain trace, so it can be replayed."""
+    import polars as pl
+
+    times, log = Times.of(run), run.log
+    columns = {
+        "arrival_s": times.arrived,
+        "input_tokens": run.requests.input_tokens,
+        "output_tokens": run.requests.output_tokens,
+        "rejected": ~times.served,
+        "replica": np.frombuffer(log.replica, dtype=np.int64),
+        "queue_ms": (times.admitted - times.arrived) * 1e3,
+        "ttft_ms": times.ttft_ms,
+        "tpot_ms": times.tpot_ms,
+        "e2e_ms": times.e2e_ms,
+        "prefix_hit_tokens": np.frombuffer(log.hit_tokens, dtype=np.int64),
+        "preemptions": np.frombuffer(log.preemptions, dtype=np.int64),
+    }
+    return pl.DataFrame(columns, nan_to_null=True).with_columns(pl.when(~pl.col("rejected")).then("replica"))

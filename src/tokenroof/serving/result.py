@@ -12,7 +12,7 @@ from tokenroof.cost.bill import total_bill
 from tokenroof.cost.power import idle_watts, peak_watts
 from tokenroof.deploy.summary import ReplicaSettings, TierUse
 from tokenroof.serving.meter import StepLog
-from tokenroof.serving.request_times import Times
+from tokenroof.serving.request_times import Times, request_table
 from tokenroof.serving.run import Run
 from tokenroof.serving.statistics import Distribution, means_over_time, ramps_as_steps
 from tokenroof.serving.windows import Window, whole_run
@@ -99,8 +99,6 @@ class Simulation(RunCosts, Result):
 
     def request_table(self) -> Any:
         """A polars frame with a row for each request."""
-        from tokenroof.serving.exports import request_table
-
         return request_table(self._run)
 
 

@@ -27,8 +27,9 @@ class RunningBatch:
         self.decoding: dict[int, Request] = {}  # The keys are serial numbers, which rise with each request.
         self.prefilling: Request | None = None  # At most one prompt is partly prefilled.
         self.last_serial = 0
-        self.step = 0  # Only the steps in which the decodes run are counted.
-        self.events: list[int] = []  # A request finishes, or its context passes a boundary such as a window.
+        self.step = 0  # This counts only the steps for which the scheduler calls `run_decodes`.
+        # At an event a request finishes, or its context passes a boundary, such as a sliding window's size.
+        self.events: list[int] = []
         self.attention_base = self.attention_slope = 0  # The decodes' attention time is base + slope * step.
         # `new_pages[step % page_tokens]` has the bytes that a step allocates, and `page_bytes` is their sum.
         # The list holds two copies, so that consecutive steps are always one slice.

@@ -33,7 +33,7 @@ class VllmScheduler(Scheduler):
 
 
 class ColocatedDecodeScheduler(VllmScheduler):
-    """The decode replica of semi-PD. It shares devices and KV cache with a prefill replica, its peer."""
+    """A decode-only replica that shares its devices and KV cache with a prefill-only one, its peer."""
 
     def __init__(self, config: SchedulerConfig, batch: RunningBatch) -> None:
         super().__init__(config, batch)
