@@ -10,8 +10,9 @@ import pytest
 from tokenroof.cli.main import run
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-COMMAND = re.compile(r"(?m)^(?:    |\$ )?(tokenroof (?:.*\\\n)*.*)$")
+SOURCE = ROOT / "src" / "tokenroof"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+COMMAND = re.compile(r"(?m)^(?:    |\$ )?(tokenroof (?!ui)(?:.*\\\n)*.*)$")
 # The name that a page's commands give to the table that it shows.
 TABLES = {"calibration.md": "measured.csv", "reasoning.md": "graded.csv"}
 
@@ -34,12 +35,12 @@ def outputs(monkeypatch, tmp_path):
 
 def has_examples(page):
     text = page.read_text(encoding="utf-8")
-    return page.name != "explorer.md" and bool(COMMAND.search(text) or blocks(text, "python"))
+    return bool(COMMAND.search(text) or blocks(text, "python"))
 
 
 @pytest.mark.parametrize("page", [*filter(has_examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_of_a_page(page, outputs, capsys):
-    """In order, since one may read what another saved. The explorer's own tests start it."""
+    """In order, since one may read what another saved."""
     text = page.read_text(encoding="utf-8")
     if page.name in TABLES:
         Path(TABLES[page.name]).write_text(blocks(text, "csv")[0])
@@ -80,4 +81,11 @@ def test_every_link_leads_to_a_page_and_a_heading():
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
+
+
+def test_every_path_on_the_contributing_page_exists():
+    page = (ROOT / "docs" / "contributing.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`(\w[\w/]*/[a-z_.]*)`", page)
+    assert len(paths) > 50
+    assert [each for each in paths if not any((top / each).exists() for top in (ROOT, SOURCE))] == []

@@ -1,4 +1,4 @@
-"""Compare the four directions of docs/directions.md, check what its prose claims, and rewrite its tables."""
+"""Compare the four directions in docs/studies, check what the page claims, and rewrite its tables."""
 
 from itertools import product
 from pathlib import Path
@@ -9,7 +9,7 @@ import tokenroof
 from tokenroof.report.views.deployments import sharding_parts
 from tokenroof.scenario.parsers import flag_name
 
-PAGE = Path(__file__).parents[1] / "docs" / "directions.md"
+PAGE = Path(__file__).parents[1] / "docs" / "studies" / "hardware-directions.md"
 HARDWARE = "h100-sxm"
 TPOT_MS = {"tight": 20, "loose": 100}
 DIRECTIONS = {

@@ -1,4 +1,4 @@
-"""Plan the three cases of docs/planning.md, and rewrite their tables."""
+"""Plan the three cases of docs/studies/worked-cases.md, and rewrite their tables."""
 
 from itertools import count
 from pathlib import Path
@@ -7,7 +7,7 @@ from doc_tables import rewrite_tables
 
 import tokenroof
 
-PAGE = Path(__file__).parents[1] / "docs" / "planning.md"
+PAGE = Path(__file__).parents[1] / "docs" / "studies" / "worked-cases.md"
 HEADER = ("fleet", "replicas", "devices", "$/hour", "p90 TTFT ms", "p90 TPOT ms")
 
 SPLIT_WINS = {

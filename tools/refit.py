@@ -28,7 +28,7 @@ from tokenroof.calibration.scores import compared
 from tokenroof.cost.constants import FITTED_PATH, Fitted, constant_specs
 
 PAGE = Path(__file__).parents[1] / "docs" / "accuracy.md"
-SCHEMES = {"setup": "set-up left out", "model": "model left out", "hardware": "device left out"}
+SCHEMES = {"setup": "setup left out", "model": "model left out", "hardware": "device left out"}
 CALIBRATION_POINTS = 5
 
 corpus_at = cache(read_dataset)
@@ -91,12 +91,12 @@ def percent(share):
 
 def errors_table(dataset, scores):
     inferencex = (dataset.data.labels["source"] == "inferencex").to_numpy()
-    rows = [("figure", "test", "rows", "answered", "median", "mean", "p90", "bias")]
+    rows = [("metric", "test", "rows", "answered", "median", "mean", "p90", "bias")]
     for title, name, among, tests in (
         ("TPOT and throughput", "speed", dataset.serving, scores),
         ("TTFT (InferenceX)", "ttft", inferencex, scores),
         ("power", "power", ~dataset.serving, ["fitted"]),
-        ("energy a token", "energy", ~dataset.serving, ["fitted"]),
+        ("energy per token", "energy", ~dataset.serving, ["fitted"]),
     ):
         for test in tests:
             errors = scores[test][name].errors(among)
@@ -119,7 +119,7 @@ def groups_table(dataset, scores):
 
 
 def coverage_table(all_folds, misses):
-    rows = [("figure", *SCHEMES.values(), "all")]
+    rows = [("metric", *SCHEMES.values(), "all")]
     for name, each in misses.items():
         inside, schemes = each.covered(), np.array([fold.scheme for fold in all_folds])[each.fold]
         rows.append(
@@ -129,7 +129,7 @@ def coverage_table(all_folds, misses):
 
 
 def intervals_table(errors):
-    return [("figure", *errors["speed"]), *((name, *each.values()) for name, each in errors.items())]
+    return [("metric", *errors["speed"]), *((name, *each.values()) for name, each in errors.items())]
 
 
 def calibration_table(dataset, all_folds, fits):

@@ -1,4 +1,4 @@
-"""Price the cases of docs/how-long-to-think.md, check its claims, and rewrite their tables."""
+"""Price the cases of docs/studies/worked-cases.md, check its claims, and rewrite their tables."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from doc_tables import rewrite_tables
 import tokenroof
 from tokenroof.report.numbers import number, scientific
 
-PAGE = Path(__file__).parents[1] / "docs" / "how-long-to-think.md"
+PAGE = Path(__file__).parents[1] / "docs" / "studies" / "worked-cases.md"
 SETUP = {"hardware": "h100-sxm", "tp": 1, "input_tokens": 512}
 
 SMALL = {"model": "qwen3-4b", "output_tokens": 24_000}

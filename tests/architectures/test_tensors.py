@@ -225,7 +225,7 @@ def test_any_tower_is_counted_from_its_tensors(tmp_path, facts):
     for options in ({}, {"set": {"model.layers": 2}}):
         model = facts(content, **options)
         assert (model.tower_parameters, model.warnings) == (2 * 512 * 256, [])
-    assert load_model(tmp_path).tower_bytes == pytest.approx(size(towers))
+    assert facts(content).weights_bytes == size(module("language_model", llama(gptq)) | towers)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_help_leads_with_an_example_that_runs_and_a_few_flags(tokenroof, name):
 
 
 def test_the_reference_lists_every_option():
-    page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
     flags = {written(flag.name) for command in COMMANDS.values() for flag in command.flags[1:]}
     assert {*flags, *ALIASES} - _flags_in(page) == set()
     assert [

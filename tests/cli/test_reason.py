@@ -94,13 +94,13 @@ def test_bad_input(tokenroof, flags, message):
     assert message in tokenroof(f"reason {flags}").refusal
 
 
-@pytest.mark.parametrize("spelt", ["llama.json", "LLAMA.json", "data/llama.json"])
-def test_a_saved_model_leads_to_the_file_that_the_table_names(tokenroof, spelt):
+@pytest.mark.parametrize("spelled", ["llama.json", "LLAMA.json", "data/llama.json"])
+def test_a_saved_model_leads_to_the_file_that_the_table_names(tokenroof, spelled):
     for folder in ("data", "saved"):
         Path(folder).mkdir()
     write_llama(Path("data"))
     Path("data/graded.csv").write_text(GRADED.replace("Qwen3-8B", "llama.json"))
-    first = tokenroof(f"reason {spelt} --results data/graded.csv --save saved/q.toml --json")
+    first = tokenroof(f"reason {spelled} --results data/graded.csv --save saved/q.toml --json")
     again = tokenroof("reason --scenario saved/q.toml --json")
     assert (again.status, len(again.json["graded"])) == (0, 1)
     assert again.json["eflops"] == first.json["eflops"]

@@ -145,7 +145,7 @@ def test_an_ignored_key_has_no_effect_and_is_still_saved(tokenroof):
     assert "drop --scenario" in tokenroof("models --scenario s.toml").refusal
 
 
-# docs/workloads.md has these lengths.
+# docs/serving.md has these lengths.
 CHAT = {"input_tokens": 1155, "output_tokens": 211, "cached_tokens": 0}
 RAG = {"input_tokens": 4608, "output_tokens": 256, "cached_tokens": 512}
 

@@ -58,7 +58,7 @@ def test_top_k_saves_reads_and_only_a_window_saves_capacity():
     assert window.max_concurrency // 32 == full.max_concurrency
     assert window.tpot_ms < block.tpot_ms < top.tpot_ms < 0.7 * full.tpot_ms
     for result in (top, block, window):
-        assert any("quality is not modelled" in each for each in result.warnings)
+        assert any("quality is not modeled" in each for each in result.warnings)
     assert not any("quality" in each for each in full.warnings)
 
 
@@ -189,7 +189,7 @@ def test_diffusion_does_the_flops_of_its_steps_taken_one_by_one(tmp_path, cache,
 def test_a_diffusion_model_runs_uncached_by_default_and_keeps_next_to_no_kv():
     uncached, cached = on_h100(LLADA, mode="static"), on_h100(LLADA, mode="static", diffusion="dual-cache")
     assert cached.kv_used_bytes_per_device == 2048 * 262_144 * 2 == 32 * uncached.kv_used_bytes_per_device
-    assert any("quality is not modelled" in each for each in uncached.warnings)
+    assert any("quality is not modeled" in each for each in uncached.warnings)
 
 
 def test_images_add_the_encoders_pass_to_the_prompt_alone():
@@ -223,7 +223,7 @@ def test_images_add_the_encoders_pass_to_the_prompt_alone():
         ("gemma-3-27b", {"images": 2}, "--image-tokens"),
     ],
 )
-def test_what_cannot_be_decoded_is_refused_with_its_mend(model, options, message):
+def test_what_cannot_be_decoded_is_refused_with_its_fix(model, options, message):
     with pytest.raises(InputError, match=message):
         on_h100(model, **options)
 

@@ -255,7 +255,7 @@ def test_landing_in_sram_and_a_timeout_each_cut_the_software_time():
     assert all_reduce("sram_landing=0.5")[0] == approx(usual / 2, rel=1e-4)
     timed_out, warnings = all_reduce("sram_landing=0,timeout=100 ns")
     assert timed_out == approx(0.75 * usual + 100e-9, rel=1e-4)
-    assert any("quality is not modelled" in each for each in warnings)
+    assert any("quality is not modeled" in each for each in warnings)
 
 
 def test_a_systolic_array_wastes_what_a_shape_leaves_unfilled(tmp_path):
@@ -315,13 +315,13 @@ def test_spellings_and_order_do_not_matter_and_a_saved_scenario_repeats_them(tmp
         ("hbf:" + "9" * 2000, "limit"),
     ],
 )
-def test_a_bad_technology_is_refused_with_its_mend(spec, message):
+def test_a_bad_technology_is_refused_with_its_fix(spec, message):
     with pytest.raises(InputError, match=message):
         api.estimate(LLAMA_8B, hardware="h100-sxm", with_=spec)
 
 
 def test_the_manual_names_every_parameter():
-    page = (Path(__file__).parents[2] / "docs" / "technologies.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "hardware.md").read_text()
     names = {*TECHNOLOGIES, *(key for each in TECHNOLOGIES.values() for key in each.parameters)}
     assert [name for name in names if f"`{name}`" not in page] == []
 

@@ -30,7 +30,7 @@ def test_requests_that_max_model_len_turns_away_are_not_counted_as_served(tmp_pa
     # 190 requests of 10 tokens, the last at 198 s, for a tenth of a cent a second.
     assert answer.plans[0].requests_per_s == pytest.approx(190 / 198, rel=1e-3)
     assert answer.plans[0].usd_per_million_output_tokens == pytest.approx(0.198 / 1900 * 1e6, rel=1e-3)
-    assert any("turns away 5.00%" in warning for warning in answer.warnings)
+    assert any("rejects 5.00%" in warning for warning in answer.warnings)
 
 
 @pytest.mark.parametrize("longest", [200, 20])

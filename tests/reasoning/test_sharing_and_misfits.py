@@ -31,6 +31,6 @@ def test_one_overlong_sample_loses_one_problem_and_none_under_a_cap():
     assert api.reason(results=frame, length_caps=4000, **options).frontier[0].accuracy == 1
 
 
-def test_chunking_says_that_quality_is_not_modelled():
+def test_chunking_says_that_quality_is_not_modeled():
     result = api.reason("qwen3-4b", output_tokens=24_000, chunk_tokens=2048, ridge=500)
-    assert any("quality is not modelled" in each for each in result.warnings)
+    assert any("quality is not modeled" in each for each in result.warnings)

@@ -197,33 +197,38 @@ def step_ticks(table, microbatches):
         contexts = table.contexts
         decodes = [end for sequence, _, end in rank.work if sequence.decoding]
         chunks = [(start, end) for sequence, start, end in rank.work if not sequence.decoding]
-        load = sum(contexts.decode_load[context] for context in decodes)
+        load = sum(contexts.decode_attention[context] for context in decodes)
         if chunks:
-            load = int(load * ticks.beside_prefill)
-        load += sum(int(contexts.prefill_load[end] + contexts.restart_load[start]) for start, end in chunks)
+            load = int(load * ticks.mixed_step_slowdown)
+        load += sum(
+            int(contexts.prefill_attention[end] + contexts.chunk_start_attention[start])
+            for start, end in chunks
+        )
         return (
-            ticks.tokens[ticks.width * len(decodes) + sum(end - start for start, end in chunks)]
+            ticks.tokens[ticks.tokens_per_decode * len(decodes) + sum(end - start for start, end in chunks)]
             + ticks.rounds[len(decodes)]
             + ticks.per_prompt * sum(end == each.known and not each.decoding for each, _, end in rank.work)
             + ticks.logits[sum(end == sequence.known for sequence, _, end in rank.work)]
             + ticks.per_sequence * len(rank.work)
             + ticks.any_decode * bool(decodes)
             + ticks.any_prefill * bool(chunks)
-            + ticks.per_load * load
+            + ticks.attention_scale * load
             + rank.fetch_ticks
         )
 
     def on_devices(ticks, ranks):
         work = [each for rank in ranks for each in rank.work]
-        tokens = sum(ticks.width if each.decoding else end - start for each, start, end in work)
-        pooled = ticks.pooled_tokens[tokens] + ticks.pooled_rounds[sum(each.decoding for each, _, _ in work)]
+        tokens = sum(ticks.tokens_per_decode if each.decoding else end - start for each, start, end in work)
+        pooled = (
+            ticks.all_ranks_tokens[tokens] + ticks.all_ranks_rounds[sum(each.decoding for each, _, _ in work)]
+        )
         return max(on_rank(ticks, rank) for rank in ranks if rank.work) + pooled
 
     def latency(ranks):
         sequences = max(len(rank.work) for rank in ranks)
         prefills = any(not sequence.decoding for rank in ranks for sequence, _, _ in rank.work)
-        host = max(table.launching * prefills, table.streaming[sequences])
-        return max(on_devices(table.whole, ranks), host) + table.host[sequences]
+        host = max(table.kernel_launches * prefills, table.overlapped_cpu[sequences])
+        return max(on_devices(table.all_stages, ranks), host) + table.cpu_overhead[sequences]
 
     busy = [ranks for ranks in microbatches if any(rank.work for rank in ranks)]
     bottleneck = sum(on_devices(table.slowest_stage, ranks) for ranks in busy) if len(microbatches) > 1 else 0

@@ -98,7 +98,11 @@ def random_case(seed, model, split="none", shardings=tuple(SHARDINGS)):
         )
 
     pools = [tightened(pool) for pool in pools]
-    step = pools[0].table.whole.tokens[1] + pools[0].table.whole.pooled_tokens[1] + pools[0].table.host[1]
+    step = (
+        pools[0].table.all_stages.tokens[1]
+        + pools[0].table.all_stages.all_ranks_tokens[1]
+        + pools[0].table.cpu_overhead[1]
+    )
     rows = _rows(draw, step * draw.choice([1, 10, 60]), block, pools[0].scheduler_config.caches_prefixes)
     return Case(pools, rows, block, draw.choice(list(ROUTERS)), draw.choice([None, None, None, 2, 9]))
 

@@ -59,11 +59,11 @@ def least_seconds(point):
     prefill, kv = token * (prompt - cached), 0.0
     for block in model_named(point["model"]).blocks():
         if isinstance(block, Attention):
-            reach = (block.reach.kind, block.reach.span)
+            pattern = (block.pattern.kind, block.pattern.span)
             per_pair = 2 * block.heads * (block.key_dim + block.value_dim)
-            prefill += per_pair * keys_seen(*reach, cached, prompt) / max(device.compute.values())
+            prefill += per_pair * keys_seen(*pattern, cached, prompt) / max(device.compute.values())
             element = 2 if point["kv_dtype"] == "bf16" else 1
-            kv += block.kv_elements * element * keys_seen(*reach, prompt, prompt + steps) / bandwidth
+            kv += block.kv_elements * element * keys_seen(*pattern, prompt, prompt + steps) / bandwidth
     return size / bandwidth, prefill, token * steps, kv
 
 

@@ -20,6 +20,13 @@ _AnyResult = TypeVar("_AnyResult", bound=Result)
 _SUBJECTS = ("model", "hardware")  # what --set can change
 
 
+class _Origin(Provenance):
+    def display(self, result: Result) -> None:
+        from tokenroof.report.notebooks import display_result
+
+        display_result(result)
+
+
 class Invocation:
     """`outputs` and `inputs` are the command's own files, besides those that its options name."""
 
@@ -60,7 +67,7 @@ class Invocation:
         if self._warning:
             result = _with_warning(result, self._warning)
         self.save()
-        attach(result, Provenance(self.scenario, self.library))
+        attach(result, _Origin(self.scenario, self.library))
         if self._html is not None:
             from tokenroof.report.pages import write_page
             from tokenroof.report.views import view_of

@@ -1,4 +1,4 @@
-"""The result of `whatif`. `docs/whatif.md` defines each figure."""
+"""The result of `whatif`. `docs/hardware.md` defines each key."""
 
 from dataclasses import dataclass
 

@@ -181,5 +181,5 @@ def _round(fabric: Fabric, devices: int, sent: float) -> Route:
     elif fabric.topology != "switch":
         dimensions = {"ring": 1, "torus-2d": 2, "torus-3d": 3}[fabric.topology]
         hops = max(1.0, dimensions * devices ** (1 / dimensions) / 2)
-        usable = min(1.0, math.log2(devices) / (2 * dimensions))  # a small slice has few neighbours
+        usable = min(1.0, math.log2(devices) / (2 * dimensions))  # a small slice has few neighbors
     return Route(1, hops * fabric.latency, sent / (fabric.bandwidth * usable))

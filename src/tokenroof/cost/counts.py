@@ -25,7 +25,7 @@ ONCE = Count("once")
 ANY_DECODE = Count("any decode")
 ANY_PREFILL = Count("any prefill")
 TOKENS = Count("tokens")
-POOLED_TOKENS = Count("tokens of all ranks")
+ALL_RANKS_TOKENS = Count("tokens of all ranks")
 LOGITS = Count("rows of logits")
 SEQUENCES = Count("sequences")
 PROMPTS = Count("prompts")
@@ -35,13 +35,13 @@ EVENLY_TOUCHED = "experts touched, if routed evenly"
 class StepCounts(dict[Count, Values]):
     """The counts of the busiest rank's step. Those of the experts are worked out when first asked for."""
 
-    def __init__(self, step: Step, pooled_tokens: Values, efficiency: Efficiency) -> None:
+    def __init__(self, step: Step, all_ranks_tokens: Values, efficiency: Efficiency) -> None:
         self._efficiency = efficiency
         self[ONCE] = 1.0
         self[ANY_DECODE] = np.minimum(step.decode_tokens, 1.0)
         self[ANY_PREFILL] = np.minimum(step.prefill_tokens, 1.0)
         self[TOKENS] = step.tokens
-        self[POOLED_TOKENS] = pooled_tokens
+        self[ALL_RANKS_TOKENS] = all_ranks_tokens
         self[LOGITS] = step.logits
         self[SEQUENCES] = step.sequences
         self[PROMPTS] = step.prompts
@@ -53,7 +53,7 @@ class StepCounts(dict[Count, Values]):
     def __missing__(self, count: Count) -> Values:
         routing = count.of
         assert isinstance(routing, Routing)
-        tokens, imbalance = self[POOLED_TOKENS], self._efficiency.expert_imbalance
+        tokens, imbalance = self[ALL_RANKS_TOKENS], self._efficiency.expert_imbalance
         touched = experts_touched(routing, tokens**self._efficiency.routing_evenness)
         # Each touched expert is on a given device by chance, and nearly all are touched in a large step.
         spread = imbalance * np.sqrt(1 - touched / routing.experts)

@@ -164,4 +164,4 @@ class Diffusion(Decoding):
         ]
 
     def __str__(self) -> str:
-        return f"diffusion: {self.cache}, {self.unmasked_tokens:g} of a block of {self.block_tokens} a step"
+        return f"diffusion: {self.cache}, {self.unmasked_tokens:g} of a block of {self.block_tokens} per step"

@@ -64,7 +64,7 @@ class Efficiency:
     halving_share: Values = 1.0
     block_scale_share: Values = 1.0
     unpacking_share: Values = 1.0
-    quantising_s: Values = 0.0
+    quantizing_s: Values = 0.0
     routing_evenness: Values = 1.0
     expert_imbalance: Values = 0.0
     link_share: Values = 1.0
@@ -127,7 +127,7 @@ def efficiency_of(device: Device, engine: Engine, constants: Constants) -> Effic
         halving_share=value("halving_share"),
         block_scale_share=value("block_scale_share"),
         unpacking_share=value("unpacking_share"),
-        quantising_s=kernels["matmul"].launch_s * value("fusion", 1.0) * value("quantising_kernels"),
+        quantizing_s=kernels["matmul"].launch_s * value("fusion", 1.0) * value("quantizing_kernels"),
         routing_evenness=value("routing_evenness"),
         expert_imbalance=value("expert_imbalance"),
         link_share=np.minimum(value("link_share") / value.corrected("communication"), 1.0),

@@ -40,8 +40,9 @@ class Engine:
     memory_utilization: float = 0.9
     kv_block_tokens: int = 16
     reserves: Reserves = Reserves()
+    scheduler: str = "vllm"  # its name in serving/core/schedulers.py
     reserves_output: bool = False  # admits a request only when its whole output has room
-    quantises_kv: bool = False  # its usual fp8 and fp4 checkpoints come with an fp8 cache
+    quantizes_kv: bool = False  # its usual fp8 and fp4 checkpoints come with an fp8 cache
     # Hardware families on which its attention kernel groups a KV head's queries only in steps of pure decode.
     ungrouped_beside_prefill: tuple[str, ...] = ()
     pads_tiles: bool = True  # multiplies whole tensor-core tiles even for a few rows
@@ -129,7 +130,7 @@ ENGINES = {
             kv_block_tokens=32,
             reserves=Reserves(per_logit=4),
             reserves_output=True,
-            quantises_kv=True,
+            quantizes_kv=True,
         ),
         Engine(
             name="llama.cpp",

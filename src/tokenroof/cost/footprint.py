@@ -113,7 +113,7 @@ def _end_bytes(model: Model, sharding: Sharding, stage: int) -> float:
     if model.shares_embeddings:
         return total
     if stage == 0:
-        tower = model.tower_parameters * model.dtype.bytes / sharding.rank_devices
+        tower = model.tower_bytes / sharding.rank_devices
         total += weight_bytes(model.embedding, model, sharding) + tower
     if stage == sharding.pp - 1:
         total += weight_bytes(model.head, model, sharding)

@@ -73,7 +73,7 @@ def _roofline(
     arithmetic = operator.arithmetic if operator.arithmetic in device.compute else "bf16"
     launch = speed.launch_s + reads[tensor_class].latency * np.minimum(speed.passes, 1.0)
     if operator.scales == "groups" and arithmetic != "bf16":
-        launch = launch + efficiency.quantising_s
+        launch = launch + efficiency.quantizing_s
     fixed = times * operator.launches.amount * launch * counts[operator.launches.per]
     if not operator.flops:
         return TaskCost(operator, runs, memory + fixed, fixed, memory=memory, memory_load=memory)

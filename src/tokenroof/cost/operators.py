@@ -36,7 +36,7 @@ class Operator:
     bytes: tuple[tuple[TensorClass, Term], ...] = ()
     padding: Term | None = None  # FLOPs of the empty rows of a tile
     ungrouped: Term | None = None  # FLOPs if each query takes a tile of its own
-    scales: Literal["channels", "groups"] | None = None  # of quantised weights
+    scales: Literal["channels", "groups"] | None = None  # of quantized weights
     launches: Term = _ONE_LAUNCH
     run: float | None = (
         None  # the bytes that are contiguous, where its first term is read in scattered pieces

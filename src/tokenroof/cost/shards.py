@@ -19,9 +19,9 @@ from tokenroof.architectures.dtypes import Dtype
 from tokenroof.architectures.model import Model
 from tokenroof.cost.attention_operators import AttentionShard
 from tokenroof.cost.counts import (
+    ALL_RANKS_TOKENS,
     LOGITS,
     ONCE,
-    POOLED_TOKENS,
     PROMPTS,
     SEQUENCES,
     TOKENS,
@@ -83,7 +83,7 @@ class Shard:
                 part="attention",
                 kernel="unshared",
                 flops=(Term(patches * (2 * model.tower_parameters + attention) / devices, PROMPTS),),
-                bytes=(("weights", Term(model.tower_parameters * model.dtype.bytes / devices, PROMPTS)),),
+                bytes=(("weights", Term(model.tower_bytes / devices, PROMPTS)),),
                 launches=Term(_ENCODER_LAUNCHES, PROMPTS),
             )
 
@@ -124,7 +124,7 @@ class Shard:
         if isinstance(block, Head):
             return LOGITS, ONCE
         pooled = self.sharding.dp_attention and self.sharding.pools_tokens(block, self.model)
-        return (POOLED_TOKENS if pooled else TOKENS), ONCE
+        return (ALL_RANKS_TOKENS if pooled else TOKENS), ONCE
 
     def _sides(self, block: Block, matrix: Matrix) -> tuple[float, float]:
         """The input and output sizes of a device's shard of the matrix."""

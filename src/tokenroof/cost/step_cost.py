@@ -44,11 +44,13 @@ def price_step(
     deployment: Deployment,
     reads: Mapping[TensorClass, ReadCost],
     step: Step,
-    pooled_tokens: Values | None = None,
+    all_ranks_tokens: Values | None = None,
     model: Model | None = None,
 ) -> StepCost:
     """Under DP attention, `step` is the busiest rank's and `pooled_tokens` counts those of all ranks."""
-    counts = StepCounts(step, step.tokens if pooled_tokens is None else pooled_tokens, deployment.efficiency)
+    counts = StepCounts(
+        step, step.tokens if all_ranks_tokens is None else all_ranks_tokens, deployment.efficiency
+    )
     return price_counts(deployment, reads, counts, model)
 
 

@@ -21,67 +21,66 @@ TICKS_PER_S = 10**12
 
 @dataclass(frozen=True, slots=True)
 class DeviceTicks:
-    """The terms in the counts, for the whole pipeline or for its slowest stage."""
+    """The terms of a step's time on the devices. A sequence is indexed by the count that its name gives."""
 
-    width: int
+    tokens_per_decode: int  # more than 1 with speculative decoding
     tokens: Sequence[int]
-    pooled_tokens: Sequence[int]
+    all_ranks_tokens: Sequence[int]
     logits: Sequence[int]
-    rounds: Sequence[int]
-    pooled_rounds: Sequence[int]
+    rounds: Sequence[int]  # by decodes: what speculation or diffusion adds to the other terms
+    all_ranks_rounds: Sequence[int]
     per_sequence: int
     per_prompt: int
     any_decode: int
     any_prefill: int
-    beside_prefill: float
-    per_load: int  # attention's time is a load times this
+    mixed_step_slowdown: float  # of decode attention, in a step that also prefills
+    attention_scale: int  # the ticks for each unit of attention time in a `ContextTable`
 
-    def own_decode(self, decodes: int) -> int:
-        """A rank's own work in a step of pure decode, less attention's load."""
-        plain = self.tokens[self.width * decodes] + self.logits[decodes] + self.per_sequence * decodes
-        return plain + self.any_decode + self.rounds[decodes]
+    def rank_decode(self, decodes: int) -> int:
+        """A rank's own work in a step that only decodes, without attention."""
+        plain = self.tokens[self.tokens_per_decode * decodes] + self.logits[decodes]
+        return plain + self.per_sequence * decodes + self.any_decode + self.rounds[decodes]
 
-    def pooled(self, decodes: int, prefill_tokens: int) -> int:
+    def all_ranks(self, decodes: int, prefill_tokens: int) -> int:
         """The work that all ranks share."""
-        return self.pooled_tokens[self.width * decodes + prefill_tokens] + self.pooled_rounds[decodes]
+        tokens = self.tokens_per_decode * decodes + prefill_tokens
+        return self.all_ranks_tokens[tokens] + self.all_ranks_rounds[decodes]
 
 
 @dataclass(frozen=True, slots=True)
 class ContextTable:
-    """One sequence's attention load and cache, by its context. Both are linear between the edges."""
+    """One request's attention time and KV cache, by its context. Both are linear between the boundaries."""
 
-    decode_load: Sequence[int]  # of the step that brings the context to this length
-    prefill_load: Sequence[float]  # of prefilling up to here from nothing
-    restart_load: Sequence[float]  # added for a chunk that starts here: its read of the cache, less the above
+    decode_attention: Sequence[int]  # of the step that brings the context to this length
+    prefill_attention: Sequence[float]  # of prefilling from nothing up to this length
+    chunk_start_attention: Sequence[float]  # of reading the cache up to here, less `prefill_attention`
     cache_bytes: Sequence[int]  # in whole pages, with any recurrent state
-    edges: Sequence[int]  # the last context of each linear piece
-    pieces: Sequence[
-        tuple[int, int, int]
-    ]  # each one's edge, its rise in load a token, and the bytes of a page
+    boundaries: Sequence[int]  # the last context of each linear range
+    context_ranges: Sequence[tuple[int, int, int]]  # boundary, attention time per token and bytes per page
     page_tokens: int
 
 
 @dataclass(frozen=True)
 class StepTable:
     terms: Terms
-    whole: DeviceTicks
+    all_stages: DeviceTicks
     slowest_stage: DeviceTicks
-    host: Sequence[int]
-    streaming: Sequence[int]
-    launching: int
+    cpu_overhead: Sequence[int]  # by sequences; the devices wait for this
+    overlapped_cpu: Sequence[int]  # by sequences; the devices work during this
+    kernel_launches: int  # the least overlapped CPU time of a step that prefills
     contexts: ContextTable
 
     @cached_property
-    def lone(self) -> DeviceTicks:
-        """For a replica of one batch, whose own work then includes what ranks would share."""
-        whole = self.whole
-        tokens = list(map(add, whole.tokens, whole.pooled_tokens))
-        return replace(whole, tokens=tokens, rounds=list(map(add, whole.rounds, whole.pooled_rounds)))
+    def single_batch(self) -> DeviceTicks:
+        """The terms for a replica with one batch, whose own work includes what ranks would share."""
+        ticks = self.all_stages
+        tokens = list(map(add, ticks.tokens, ticks.all_ranks_tokens))
+        return replace(ticks, tokens=tokens, rounds=list(map(add, ticks.rounds, ticks.all_ranks_rounds)))
 
     @cached_property
-    def pure_decode(self) -> Sequence[int]:
-        """The devices' ticks for a lone batch of each size, less attention's load."""
-        return [self.lone.own_decode(size) for size in range(len(self.lone.rounds))]
+    def decode_only(self) -> Sequence[int]:
+        """The devices' ticks for a single batch of each size that only decodes, without attention."""
+        return [self.single_batch.rank_decode(size) for size in range(len(self.single_batch.rounds))]
 
 
 def tabulate(
@@ -92,38 +91,44 @@ def tabulate(
     longest_context: int,
 ) -> StepTable:
     terms = terms_of(deployment, reads, typical)
-    # A stage's share of attention must be a whole number of loads, or sums of steps would not be exact.
-    per_load = len(deployment.model.layers) if deployment.sharding.pp > 1 else 1
+    # A stage's share of attention must be a whole number of units, or sums of steps would not be exact.
+    attention_scale = len(deployment.model.layers) if deployment.sharding.pp > 1 else 1
     attention = summed(terms.per_decode_token.values())
     stage_share = attention.slowest_stage / attention.seconds if attention.seconds else 0.0
     return StepTable(
         terms=terms,
-        whole=_device_ticks(terms, "seconds", per_load),
-        slowest_stage=_device_ticks(terms, "slowest_stage", round(per_load * stage_share)),
-        host=_ticks(terms.host),
-        streaming=_ticks(terms.streaming),
-        launching=round(terms.launching * TICKS_PER_S),
+        all_stages=_device_ticks(terms, "seconds", attention_scale),
+        slowest_stage=_device_ticks(terms, "slowest_stage", round(attention_scale * stage_share)),
+        cpu_overhead=_ticks(terms.cpu_overhead),
+        overlapped_cpu=_ticks(terms.overlapped_cpu),
+        kernel_launches=round(terms.kernel_launches * TICKS_PER_S),
         contexts=_contexts(
-            terms, TICKS_PER_S / per_load, footprint, deployment.engine.kv_block_tokens, longest_context
+            terms,
+            TICKS_PER_S / attention_scale,
+            footprint,
+            deployment.engine.kv_block_tokens,
+            longest_context,
         ),
     )
 
 
-def _device_ticks(terms: Terms, part: str, per_load: int) -> DeviceTicks:
-    curves = (terms.tokens, terms.pooled_tokens, terms.logits, terms.rounds, terms.pooled_rounds)
-    tokens, pooled_tokens, logits, rounds, pooled_rounds = (_ticks(getattr(each, part)) for each in curves)
+def _device_ticks(terms: Terms, part: str, attention_scale: int) -> DeviceTicks:
+    curves = (terms.tokens, terms.all_ranks_tokens, terms.logits, terms.rounds, terms.all_ranks_rounds)
+    tokens, all_ranks_tokens, logits, rounds, all_ranks_rounds = (
+        _ticks(getattr(each, part)) for each in curves
+    )
     scalars = (terms.per_sequence, terms.per_prompt, terms.any_decode, terms.any_prefill)
     per_sequence, per_prompt, any_decode, any_prefill = (
         round(getattr(each, part) * TICKS_PER_S) for each in scalars
     )
     return DeviceTicks(
-        terms.width, tokens, pooled_tokens, logits, rounds, pooled_rounds, per_sequence, per_prompt,
-        any_decode, any_prefill, terms.beside_prefill, per_load,
+        terms.tokens_per_decode, tokens, all_ranks_tokens, logits, rounds, all_ranks_rounds, per_sequence,
+        per_prompt, any_decode, any_prefill, terms.mixed_step_slowdown, attention_scale,
     )  # fmt: skip
 
 
 def _contexts(
-    terms: Terms, loads_per_s: float, footprint: Footprint, page: int, longest: int
+    terms: Terms, units_per_s: float, footprint: Footprint, page: int, longest: int
 ) -> ContextTable:
     context = np.arange(longest + 2.0)
     decode, prefill, reread = (
@@ -132,12 +137,12 @@ def _contexts(
         np.zeros(len(context)),
     )
     edges = {len(context)}
-    loads = {pattern: round(each.seconds * loads_per_s) for pattern, each in terms.per_decode_token.items()}
-    for pattern, load in loads.items():
+    slopes = {pattern: round(each.seconds * units_per_s) for pattern, each in terms.per_decode_token.items()}
+    for pattern, slope in slopes.items():
         pairs = pattern.pairs(context)
-        decode += load * np.diff(pairs, prepend=0.0).astype(np.int64)
-        prefill += terms.per_prefill_pair[pattern].seconds * loads_per_s * pairs
-        reread += terms.per_prefill_token[pattern].seconds * loads_per_s * pattern.stored(context)
+        decode += slope * np.diff(pairs, prepend=0.0).astype(np.int64)
+        prefill += terms.per_prefill_pair[pattern].seconds * units_per_s * pairs
+        reread += terms.per_prefill_token[pattern].seconds * units_per_s * pattern.stored(context)
         edges.update(pattern.edges(len(context)))
 
     page_sizes = {pattern: round(size * page) for pattern, size in footprint.kv_per_token.items()}
@@ -147,15 +152,15 @@ def _contexts(
     cache[0] = 0
     ends = sorted(edges)
     return ContextTable(
-        decode_load=array("q", decode.tobytes()),
-        prefill_load=array("d", prefill.tobytes()),
-        restart_load=array("d", (reread - prefill).tobytes()),
+        decode_attention=array("q", decode.tobytes()),
+        prefill_attention=array("d", prefill.tobytes()),
+        chunk_start_attention=array("d", (reread - prefill).tobytes()),
         cache_bytes=array("q", cache.tobytes()),
-        edges=ends,
-        pieces=[
+        boundaries=ends,
+        context_ranges=[
             (
                 end,
-                sum(load for pattern, load in loads.items() if pattern.widens_until(end)),
+                sum(slope for pattern, slope in slopes.items() if pattern.widens_until(end)),
                 sum(size for pattern, size in page_sizes.items() if pattern.stores_until(end)),
             )
             for end in ends

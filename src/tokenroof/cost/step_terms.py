@@ -15,10 +15,10 @@ from tokenroof.architectures.attention_patterns import FULL, AttentionPattern
 from tokenroof.architectures.model import Model
 from tokenroof.base.arrays import Values, total
 from tokenroof.cost.counts import (
+    ALL_RANKS_TOKENS,
     ANY_DECODE,
     ANY_PREFILL,
     LOGITS,
-    POOLED_TOKENS,
     PROMPTS,
     SEQUENCES,
     TOKENS,
@@ -73,23 +73,23 @@ def summed(activities: Iterable[Activity]) -> Activity:
 class Terms:
     """The terms of a step's cost. An array is indexed by the count that its name gives."""
 
-    width: int  # the tokens that each decode counts for
+    tokens_per_decode: int  # the tokens that each decode counts for
     tokens: Activity  # by the rank's tokens; it includes the fixed cost of a step
-    pooled_tokens: Activity
+    all_ranks_tokens: Activity
     logits: Activity
     rounds: Activity  # by the rank's decodes
-    pooled_rounds: Activity  # by those of all ranks
+    all_ranks_rounds: Activity  # by those of all ranks
     per_sequence: Activity
     per_prompt: Activity
     any_decode: Activity
     any_prefill: Activity
     per_decode_token: Mapping[AttentionPattern, Activity]
-    beside_prefill: float  # the factor on decode attention in a step that also prefills
+    mixed_step_slowdown: float  # the factor on decode attention in a step that also prefills
     per_prefill_pair: Mapping[AttentionPattern, Activity]
     per_prefill_token: Mapping[AttentionPattern, Activity]
-    host: Values  # by sequences
-    streaming: Values  # the overlapped host time by sequences
-    launching: float  # the least overlapped host time in a step with prefill
+    cpu_overhead: Values  # by sequences
+    overlapped_cpu: Values  # the overlapped host time by sequences
+    kernel_launches: float  # the least overlapped host time in a step with prefill
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class _Probe:
 
     @cached_property
     def slowest(self) -> int:
-        lone_token = self.cost({TOKENS: 1.0, POOLED_TOKENS: 1.0, LOGITS: 1.0, ANY_DECODE: 1.0})
+        lone_token = self.cost({TOKENS: 1.0, ALL_RANKS_TOKENS: 1.0, LOGITS: 1.0, ANY_DECODE: 1.0})
         return int(np.argmax([total(stage) for stage in lone_token.stages]))
 
     @cached_property
@@ -145,10 +145,10 @@ class _Probe:
             work = work.plus(self.of(each.model, counts), each.repeats * share)
         return work
 
-    def pooled_work(self, passes: list[Pass], share: float) -> Activity:
+    def all_ranks_work(self, passes: list[Pass], share: float) -> Activity:
         work = _NOTHING
         for each in passes:
-            added = self.of(each.model, {POOLED_TOKENS: each.step.tokens}).less(self.of(each.model, {}))
+            added = self.of(each.model, {ALL_RANKS_TOKENS: each.step.tokens}).less(self.of(each.model, {}))
             work = work.plus(added, each.repeats * share)
         return work
 
@@ -172,33 +172,33 @@ def terms_of(deployment: Deployment, reads: Reads, typical: Batch) -> Terms:
     sizes = np.arange(budget + 1.0)
     by_sequences = probe.cost({SEQUENCES: sizes})
     terms = Terms(
-        width=width,
+        tokens_per_decode=width,
         tokens=probe.curve(TOKENS, budget * width, _NOTHING),
-        pooled_tokens=probe.curve(POOLED_TOKENS, budget * width * ranks, empty),
+        all_ranks_tokens=probe.curve(ALL_RANKS_TOKENS, budget * width * ranks, empty),
         logits=probe.curve(LOGITS, budget, empty),
         rounds=_NOTHING.spread(budget + 1),
-        pooled_rounds=_NOTHING.spread(budget * ranks + 1),
+        all_ranks_rounds=_NOTHING.spread(budget * ranks + 1),
         per_sequence=probe.slope(SEQUENCES),
         per_prompt=probe.slope(PROMPTS) if deployment.model.image_prompt else _NOTHING,
         any_decode=probe.of_all({ANY_DECODE: 1.0}).less(empty),
         any_prefill=probe.of_all({ANY_PREFILL: 1.0}).less(empty),
         per_decode_token={pattern: probe.slope(*_decode_counts(pattern)) for pattern in kinds},
-        beside_prefill=round(float(beside / alone), 9) if alone else 1.0,
+        mixed_step_slowdown=round(float(beside / alone), 9) if alone else 1.0,
         per_prefill_pair={pattern: probe.slope(Count("prefill pairs", pattern)) for pattern in kinds},
         per_prefill_token={
             pattern: probe.slope(Count("KV tokens read in prefill", pattern)) for pattern in kinds
         },
-        host=by_sequences.host,
-        streaming=by_sequences.overlapped_host,
-        launching=float(probe.cost({ANY_PREFILL: 1.0}).overlapped_host),
+        cpu_overhead=by_sequences.host,
+        overlapped_cpu=by_sequences.overlapped_host,
+        kernel_launches=float(probe.cost({ANY_PREFILL: 1.0}).overlapped_host),
     )
     if deployment.decoding != PLAIN:
         return _in_rounds(terms, probe, typical)
     if not deployment.power_cap or deployment.sharding.pp > 1:
         return terms
     by_size = dict.fromkeys((TOKENS, LOGITS, SEQUENCES), sizes)
-    decodes = probe.cost(by_size | {POOLED_TOKENS: sizes * ranks, ANY_DECODE: 1.0})
-    return replace(terms, host=_host_under_cap(deployment, terms, decodes))
+    decodes = probe.cost(by_size | {ALL_RANKS_TOKENS: sizes * ranks, ANY_DECODE: 1.0})
+    return replace(terms, cpu_overhead=_host_under_cap(deployment, terms, decodes))
 
 
 def _decode_counts(pattern: AttentionPattern) -> tuple[Count, Count]:
@@ -207,7 +207,7 @@ def _decode_counts(pattern: AttentionPattern) -> tuple[Count, Count]:
 
 def _in_rounds(terms: Terms, probe: _Probe, typical: Batch) -> Terms:
     model, decoding = probe.deployment.model, probe.deployment.decoding
-    sizes, all_sizes = (np.arange(len(each.seconds)) for each in (terms.rounds, terms.pooled_rounds))
+    sizes, all_sizes = (np.arange(len(each.seconds)) for each in (terms.rounds, terms.all_ranks_rounds))
     share = decoding.rounds_per_token(typical.output_tokens)
     passes = decoding.round(model, replace(typical, decoding=sizes * 1.0))
     own, slopes = probe.own_work(passes, share), _decode_slopes(probe, share)
@@ -222,22 +222,22 @@ def _in_rounds(terms: Terms, probe: _Probe, typical: Batch) -> Terms:
         per_token = growing.at(least).less(_NOTHING, tokens[least])
         own, slopes[FULL] = own.plus(per_token, -tokens), slopes[FULL].plus(per_token)
 
-    tabled = terms.tokens.at(sizes * terms.width).plus(terms.logits).plus(terms.any_decode)
-    pooled = probe.pooled_work(decoding.round(model, replace(typical, decoding=all_sizes * 1.0)), share)
+    tabled = terms.tokens.at(sizes * terms.tokens_per_decode).plus(terms.logits).plus(terms.any_decode)
+    pooled = probe.all_ranks_work(decoding.round(model, replace(typical, decoding=all_sizes * 1.0)), share)
     prompt = replace(typical, prompts=1.0)
     opening, plain = (
-        probe.own_work(each, 1.0).plus(probe.pooled_work(each, 1.0))
+        probe.own_work(each, 1.0).plus(probe.all_ranks_work(each, 1.0))
         for each in (decoding.round(model, prompt), [PLAIN.round(one, prompt)[0] for one in probe.models])
     )
     hosted = total(each.hosted * each.repeats * share for each in passes)
     return replace(
         terms,
         rounds=_NOTHING.plus(own.less(tabled.plus(terms.per_sequence, sizes)), sizes > 0),
-        pooled_rounds=pooled.less(terms.pooled_tokens.at(all_sizes * terms.width)),
+        all_ranks_rounds=pooled.less(terms.all_ranks_tokens.at(all_sizes * terms.tokens_per_decode)),
         per_prompt=terms.per_prompt.plus(opening.less(plain)),
         per_decode_token=slopes,
-        host=terms.host * hosted,
-        streaming=terms.streaming * hosted,
+        cpu_overhead=terms.cpu_overhead * hosted,
+        overlapped_cpu=terms.overlapped_cpu * hosted,
     )
 
 
@@ -263,12 +263,12 @@ def _host_under_cap(deployment: Deployment, terms: Terms, decodes: StepCost) -> 
     whole, _ = draw(deployment, decodes.latency(on_devices), on_devices, *_memory_and_compute(decodes))
     tabled = (
         terms.tokens.seconds
-        + terms.pooled_tokens.seconds[:: deployment.sharding.ranks]
+        + terms.all_ranks_tokens.seconds[:: deployment.sharding.ranks]
         + terms.logits.seconds
         + terms.per_sequence.seconds * decodes.counts[SEQUENCES]
         + terms.any_decode.seconds
     )
-    return np.clip(whole - np.maximum(tabled, terms.streaming), 0.0, terms.host)
+    return np.clip(whole - np.maximum(tabled, terms.overlapped_cpu), 0.0, terms.cpu_overhead)
 
 
 def _memory_and_compute(cost: StepCost) -> tuple[Values, Values]:

@@ -71,7 +71,7 @@ def decoding_warnings(scenario: Scenario, model: Model, decoding: Decoding) -> I
                 "runs for each drafted token."
             )
     if isinstance(decoding, Diffusion):
-        yield "Diffusion can lose quality with a cache or more tokens a step; quality is not modelled."
+        yield "Diffusion can lose quality with a cache or more tokens per step; quality is not modeled."
         if not model.is_diffusion:
             yield f"{model.name} is not a diffusion model; these figures are for one of its shape."
 

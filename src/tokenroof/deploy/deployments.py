@@ -85,7 +85,7 @@ def _prefix_apart(scenario: Scenario, device: Device, engine: Engine) -> int:
 def assumes_fp8_cache(scenario: Scenario, model: Model, engine: Engine) -> bool:
     """Whether the KV dtype is left to the engine's usual checkpoint of the asked weight dtype."""
     usual = scenario.weight_dtype is not None and model.weight_dtype in ("fp8", "nvfp4")
-    return engine.quantises_kv and usual and stated(scenario.kv_dtype) is None
+    return engine.quantizes_kv and usual and stated(scenario.kv_dtype) is None
 
 
 def _kv_dtype(scenario: Scenario, model: Model, engine: Engine) -> Dtype:

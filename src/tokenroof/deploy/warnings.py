@@ -21,7 +21,7 @@ from tokenroof.devices.prices import PRICE_BASES, rent_markup
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.workloads.requests import Requests
 
-OVERSTATED_CAPACITY = "kv-tokens is more than this memory holds; the figure is used as it is given."
+OVERSTATED_CAPACITY = "kv-tokens is more than this memory holds; the value is used as you gave it."
 
 
 def past_context(model: Model) -> str:
@@ -83,7 +83,7 @@ def _speed_warnings(scenario: Scenario, deployment: Deployment, library: Library
     if "hardware.tdp" in scenario.set and device.catalog_name:
         yield "A changed TDP rescales power but not speed; --power-cap-w limits the same chip."
     if any(fabric and fabric.timeout is not None for fabric in (device.scale_up, device.scale_out)):
-        yield "A collective that times out goes on without its stragglers; quality is not modelled."
+        yield "A collective that times out goes on without its stragglers; quality is not modeled."
     if engine.name == "ideal" or library.machine(scenario):
         return
     if scenario.profile:
@@ -160,7 +160,7 @@ def _price_note(scenario: Scenario, deployment: Deployment, site: Site) -> str:
 
 def _carbon_note(scenario: Scenario, site: Site) -> str:
     grid = "your" if scenario.gco2e_per_kwh is not None else scenario.region
-    scope = f"{site.host_watts:g} W of host a device" if site.host_watts else "devices only"
+    scope = f"{site.host_watts:g} W of host per device" if site.host_watts else "devices only"
     life = f"{site.lifetime_years:g}-year life"
     return f"{grid} grid at {site.grid_g_per_kwh:g} g/kWh, PUE {site.pue:g}, {scope}, {life}"
 

@@ -111,7 +111,7 @@ def _by_name(scenario: Scenario, library: Library, specs: Sequence[str]) -> dict
 
 
 def _by_device(library: Library, entries: Mapping[str, Amount], names: Collection[str]) -> dict[str, Amount]:
-    """Keyed by the devices' own names, however the user spelt them."""
+    """Keyed by the devices' own names, however the user spelled them."""
     by_name = {}
     for typed, amount in entries.items():
         own = next((name for name in names if name.lower() == typed.lower()), None)

@@ -36,11 +36,11 @@ def why(goal: Goal, trial: Trial, best: Trial, plain: Trial | None) -> str:
         if plain and plain is not trial:
             gain = abs(score(goal, trial) / score(goal, plain) - 1)
             how = (
-                "no prefill stalls its decodes"
+                "prefill does not stall decode"
                 if trial.design.kind == "disaggregated"
                 else "each device takes the prompts that suit it"
             )
-            reasons.append(f"{gain:.0%} better than the best plain fleet of one type, as {how}")
+            reasons.append(f"{gain:.0%} better than the best single pool, because {how}")
     else:
         gap = abs(score(goal, trial) / score(goal, best) - 1)
         reasons = [f"{gap:.0%} {_WORSE[objective]}" if gap > 0.005 else "As good as the first"]
@@ -72,13 +72,13 @@ def why_not(goal: Goal, trial: Trial, binding: str) -> str:
     ] * trial.rejected
     for name, limit in goal.slo.limits.items():
         if trial.slo_ratios[name] > 1:
-            close = ", too close for another seed" * (trial.latencies[name] <= limit)
+            close = ", which leaves no margin for random variation" * (trial.latencies[name] <= limit)
             reasons.append(
                 f"{name[:4].upper()} is {trial.latencies[name]:,.4g} ms against {limit:,g}{close}".replace(
                     "e+0", "e"
                 )
             )
-    return f"Held back by {flag_name(binding)}: {'; '.join(reasons) or 'it is over that budget'}."
+    return f"Limited by {flag_name(binding)}: {'; '.join(reasons) or 'it is over that budget'}."
 
 
 def plan_warnings(
@@ -86,13 +86,13 @@ def plan_warnings(
 ) -> Iterator[str]:
     yield from goal.sample.warnings
     if not goal.slo.limits:
-        yield "No latency limit is given, so a plan need only keep up; add --ttft-ms or --tpot-ms."
+        yield "No SLO is given, so a plan only has to keep up; add --ttft-ms or --tpot-ms."
     if turned_away := 1 - goal.accepted.mean():
         cause, fix = "--max-model-len", ""
         if not max_model_len:
             cause = f"The model's limit of {goal.longest_context:,} tokens"
             fix = " If you extend its context, give --max-model-len."
-        yield f"{cause} turns away {turned_away:.2%} of the requests; the figures are for the rest.{fix}"
+        yield f"{cause} rejects {turned_away:.2%} of the requests; the results are for the rest.{fix}"
     for trial in trials:
         if _trace_lifetimes(goal, trial) < _STEADY_LIFETIMES:
             yield "The trace is short for this load, so a fleet that falls behind in the long run may pass."

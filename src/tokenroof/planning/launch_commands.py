@@ -39,11 +39,11 @@ def launch_command(
     else:
         return None
     wanted, cache = deployment.model.weight_dtype, deployment.kv_dtype
-    # A full-width cache needs no flag, unless the checkpoint asks for a quantised one.
+    # A full-width cache needs no flag, unless the checkpoint asks for a quantized one.
     states_cache = cache.bits < 16 or deployment.model.kv_dtype is not None
     shared = {
         "dtype": wanted != stored_dtype and _FLOAT_DTYPES.get(wanted),
-        "quantization": quantises_on_load(wanted, stored_dtype) and wanted,
+        "quantization": quantizes_on_load(wanted, stored_dtype) and wanted,
         "kv-cache-dtype": states_cache and _KV_DTYPES[engine].get(cache.name),
         _NO_PREFIX_CACHE[engine]: not scenario.prefix_caching,
     }
@@ -53,7 +53,7 @@ def launch_command(
     return shlex.join(words)
 
 
-def quantises_on_load(wanted: str, stored: str) -> bool:
+def quantizes_on_load(wanted: str, stored: str) -> bool:
     return wanted == "fp8" and stored in _FLOAT_DTYPES
 
 
@@ -64,7 +64,7 @@ def launch_notes(deployment: Deployment, role: str, stored_dtype: str) -> Iterat
         yield f"There is no launch command for {engine}; --engine vllm or sglang gives one."
         return
     both_floats = wanted in _FLOAT_DTYPES and stored_dtype in _FLOAT_DTYPES
-    if wanted != stored_dtype and not both_floats and not quantises_on_load(wanted, stored_dtype):
+    if wanted != stored_dtype and not both_floats and not quantizes_on_load(wanted, stored_dtype):
         yield f"Name a {wanted} checkpoint in the launch command; this one is {stored_dtype}."
     if deployment.kv_dtype.bits < 16 and deployment.kv_dtype.name not in _KV_DTYPES[engine]:
         yield f"The launch command does not set the {deployment.kv_dtype.name} cache; add its flag."

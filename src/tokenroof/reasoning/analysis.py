@@ -122,7 +122,7 @@ def _warnings(scenario: Scenario, model: Model, shares: bool) -> Iterator[str]:
     }:
         yield "FLOPs and eFLOPs count plain decoding; only costs on hardware have speculation or diffusion."
     if scenario.chunk_tokens:
-        yield "Chunked thinking forgets all but its carry-over; quality is not modelled."
+        yield "Chunked thinking forgets all but its carry-over; quality is not modeled."
     if any(
         isinstance(each, Attention) and each.search_share and each.search_block == 1
         for each in model.layer_blocks()

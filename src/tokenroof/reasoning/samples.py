@@ -153,8 +153,8 @@ def _meant_by(model: str, specs: dict[str, str], path: Path) -> list[str]:
     def identity(spec: str) -> str:
         return catalog.find(spec) or os.path.normpath(Path(spec).absolute())
 
-    spelt = [name for name in specs if name.lower() == model.lower()]
-    named = spelt or [name for name, spec in specs.items() if identity(spec) == identity(model)]
+    spelled = [name for name in specs if name.lower() == model.lower()]
+    named = spelled or [name for name, spec in specs.items() if identity(spec) == identity(model)]
     if not named:
         raise InputError(f"{path} has no samples of {model}; name one of {', '.join(specs)[:300]}, or none.")
     return named

@@ -12,11 +12,6 @@ class Provenance:
     scenario: Scenario
     library: Library  # which has the model and the device as they were read, even if their files are gone
 
-    def display(self, result: Result) -> None:
-        from tokenroof.report.notebooks import display_result
-
-        display_result(result)
-
 
 def provenance_of(result: Result) -> Provenance | None:
     origin = origin_of(result)

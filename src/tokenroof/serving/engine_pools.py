@@ -17,7 +17,7 @@ from tokenroof.deploy.fleet import Fleet, Pool, Role
 from tokenroof.devices.scaled_copies import share_of
 from tokenroof.serving.core.kv_cache import KvCache, PrefixBlocks
 from tokenroof.serving.core.scheduler import Scheduler, SchedulerConfig
-from tokenroof.serving.core.schedulers import SCHEDULERS, ColocatedDecodeScheduler, VllmScheduler
+from tokenroof.serving.core.schedulers import SCHEDULERS, ColocatedDecodeScheduler
 from tokenroof.serving.tier_layout import tier_layout_of
 from tokenroof.workloads.requests import Requests
 from tokenroof.workloads.transforms import within_context
@@ -101,13 +101,13 @@ def _started(pool: Pool, requests: Requests, clients: int, replicas: int) -> Eng
     warnings = pool.warnings
     if has_overflowed(memory.placement(tiers.sequences, typical)):
         warnings += (
-            "A full batch overflows into a slower memory tier, which sets the pace; keep that tier for "
+            "A full batch overflows into a slower memory tier, which limits the speed; keep that tier for "
             "evicted prefixes with --spill-to, lower --max-num-seqs, or fix the placement with `holds`.",
         )
     capacity = memory.kv_capacity(typical) * tiers.share
     if tiers.share < 1 - 1e-9:
         warnings += (
-            f"KV is kept to {format_bytes(capacity)} a device, since more would push bytes into a slower "
+            f"KV is kept to {format_bytes(capacity)} per device, since more would push bytes into a slower "
             "tier; --kv-tokens or a larger --max-num-seqs lays the tiers out for more.",
         )
     # The tables have an entry for each context, so they end where no request can be served.
@@ -122,7 +122,7 @@ def _started(pool: Pool, requests: Requests, clients: int, replicas: int) -> Eng
         laid_out_for=tiers.sequences,
         mean_context=typical,
         table=_table(memory, stage.footprint, requests, tiers.sequences, longest),
-        scheduler=SCHEDULERS.get(deployment.engine.name, VllmScheduler),
+        scheduler=SCHEDULERS[deployment.engine.scheduler],
         scheduler_config=SchedulerConfig(
             token_budget=deployment.token_budget,
             max_sequences=math.ceil(sequences / sharding.pp),

@@ -76,8 +76,11 @@ class Meter:
             np.minimum(np.ceil(row[name] / microbatches), budget * sharding.ranks).astype(np.intp)
             for name in ("tokens", "decodes")
         )
-        tokens, pooled = tokens + (terms.width - 1) * decodes, pooled + (terms.width - 1) * pooled_decodes
-        seconds_per_unit = table.whole.per_load / TICKS_PER_S / batches
+        tokens, pooled = (
+            tokens + (terms.tokens_per_decode - 1) * decodes,
+            pooled + (terms.tokens_per_decode - 1) * pooled_decodes,
+        )
+        seconds_per_unit = table.all_stages.attention_scale / TICKS_PER_S / batches
         attention = [
             (summed(slopes.values()), row[name] * seconds_per_unit)
             for slopes, name in (
@@ -86,12 +89,13 @@ class Meter:
             )
         ]
 
-        def spent(part: str) -> Values:
-            total = getattr(terms.tokens, part)[tokens] + getattr(terms.pooled_tokens, part)[pooled]
+        def work(part: str) -> Values:
+            total = getattr(terms.tokens, part)[tokens] + getattr(terms.all_ranks_tokens, part)[pooled]
             total = total + getattr(terms.logits, part)[decodes] + getattr(terms.per_sequence, part) * decodes
             if pool.deployment.decoding != PLAIN:
                 total += (
-                    getattr(terms.rounds, part)[decodes] + getattr(terms.pooled_rounds, part)[pooled_decodes]
+                    getattr(terms.rounds, part)[decodes]
+                    + getattr(terms.all_ranks_rounds, part)[pooled_decodes]
                 )
             if terms.per_prompt.seconds:  # A step that prefills is assumed to complete one prompt.
                 total += getattr(terms.per_prompt, part) * (row["tokens"] > row["decodes"]) / batches
@@ -101,13 +105,13 @@ class Meter:
             return total * microbatches / sharding.pp
 
         compute_share, bandwidth_share = pool.device_shares
-        busy = np.minimum(spent("seconds"), step_s) * compute_share
+        busy = np.minimum(work("seconds"), step_s) * compute_share
         seconds, joules = draw(
             pool.deployment,
             step_s,
             busy,
-            spent("memory") * bandwidth_share,
-            spent("compute") * compute_share,
-            spent("added_joules") * bandwidth_share,
+            work("memory") * bandwidth_share,
+            work("compute") * compute_share,
+            work("added_joules") * bandwidth_share,
         )
         return joules / seconds - idle_watts(pool.deployment)

@@ -34,12 +34,12 @@ class Peak(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    growing: bool = False  # the queue, when the arrivals end
+    growing: bool = False  # whether the queue is still growing when the arrivals end
     peak: Peak | None = None  # of a trace, if it overloads the fleet
     backlog_share: float = 0.0  # the last requests' wait over the span of the arrivals; 0 if it is ordinary
-    near_capacity: bool = False  # so that chance may have decided it
-    still_filling: bool = False  # the fleet, when the arrivals end
-    cache_warming: bool = False  # so that a queue may yet clear
+    near_capacity: bool = False  # whether the load is so near the capacity that chance may decide
+    still_filling: bool = False  # whether the batches are still filling when the arrivals end
+    cache_warming: bool = False  # whether the prefix cache is still warming up
 
     @property
     def overloaded(self) -> bool:
@@ -51,7 +51,7 @@ class Verdict:
 
 
 def verdict_of(run: Run, times: Times, workload: Workload, slo: Slo) -> Verdict:
-    """That of the pool which does worst. A closed loop sends no faster than it is served."""
+    """The verdict of the pool that does worst. A closed loop sends no faster than it is served."""
     if run.requests.arrival_s is None or not times.served.any():
         return Verdict()
     pools, recorded = served_by_pool(run, times), workload.trace is not None

@@ -99,7 +99,7 @@ def run_warnings(
 def _rejection(run: Run, rejected: int) -> str:
     longest = longest_context(run.pools) + 1
     if longest <= 1:
-        return "It does not fit: the weights leave no room for a request; `tokenroof fit` finds a remedy."
+        return "It does not fit: the weights leave no room for a request; `tokenroof fit` finds a fix."
     cause = "fit"
     for pool in run.pools:
         if longest == pool.max_model_len:

@@ -25,7 +25,7 @@ from tokenroof.workloads.routers import Router
 def simulate(
     scenario: Scenario, library: Library, router: Router | None = None, progress: Advance | None = None
 ) -> Simulation:
-    library.model(scenario)  # This refuses a misspelt name before a long trace is read.
+    library.model(scenario)  # This refuses a misspelled name before a long trace is read.
     advance = progress or (lambda done, total: None)
     workload, slo = workload_of(scenario), slo_of(scenario)
     if workload.runs_until_steady:

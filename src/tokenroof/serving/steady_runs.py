@@ -21,7 +21,7 @@ from tokenroof.workloads.routers import Router
 MOST_STEADY_REQUESTS = 1_000_000
 # Chance moves a rate or a price by about 1% over this many requests. Bursts need more, by their variance.
 _FEWEST_REQUESTS, _REQUESTS_PER_VARIANCE = 10_000, 600
-_LIFETIMES = 12  # of a request, which most fleets need to fill and then stay full for a while
+_LIFETIMES = 12  # Most fleets need this many request lifetimes to fill and then stay full for a while.
 _RETRIES_NEAR_CAPACITY = 2
 # A fleet that needs more requests than this is scaled down, but keeps enough replicas to share out its load.
 _WHOLE_FLEET_REQUESTS, _FEWEST_REPLICAS = 300_000, 16
@@ -30,7 +30,7 @@ _SATURATED_BACKLOG, _SATURATED_DIVISOR = 0.1, 4
 
 
 def first_requests(workload: Workload) -> Requests:
-    """Those of the first and shortest run."""
+    """The requests of the first and shortest run."""
     return replace(
         workload, count=min(math.ceil(_first_count(workload)), _most_requests(workload))
     ).requests()

@@ -36,7 +36,7 @@ class Window:
         return np.divide(within, ends - starts, out=instants * 1.0, where=ends > starts)
 
     def completed(self, times: Times) -> tuple[float, float]:
-        """Requests and output tokens. A request that passes an edge counts in part."""
+        """The completed requests and output tokens. A request that crosses an end counts in part."""
         times = times.take(times.served)
         shares = self.share_of(times.first_token, times.done)
         return float(shares.sum()), float(np.sum(shares * times.output_tokens))
@@ -47,7 +47,7 @@ def whole_run(times: Times) -> Window:
 
 
 def steady_window(run: Run, times: Times) -> Window | None:
-    """From the end of the ramp-up to the start of the drain. None if the fleet is not steady for long."""
+    """The time from the end of the ramp-up to the start of the drain, or None if that is too short."""
     if not times.served.any():
         return None
     # The load lasts until the arrivals have ended and some pool has emptied its queue.
@@ -88,6 +88,6 @@ def hits_still_rise(run: Run, times: Times) -> bool:
 
 
 def _hit_shares(run: Run, times: Times) -> Values:
-    """Of each served request's prompt. Too few requests count as having no hits."""
+    """The cached share of each served request's prompt. Too few requests count as having no hits."""
     hits = np.frombuffer(run.log.hit_tokens, dtype=np.int64)[times.served]
     return hits / run.requests.input_tokens[times.served] * (len(hits) >= _CACHE_BINS)

@@ -216,7 +216,7 @@ def _row_warnings(
     waits = asked & (run.running < concurrency * (1 - 1e-9))
     limit = deployment.engine.default_limits(deployment.device).sequences
     return {
-        "Concurrency is beyond the KV capacity, so requests queue; `tokenroof fit` finds a remedy.": (
+        "Concurrency is beyond the KV capacity, so requests queue; `tokenroof fit` finds a fix.": (
             waits & run.kv_limited
         ),
         "Concurrency is beyond what max-num-seqs or max-num-batched-tokens admits, so requests queue.": (
@@ -230,7 +230,7 @@ def _row_warnings(
             (run.running > limit * ranks) & (deployment.max_sequences is None)
         ),
         OVERSTATED_CAPACITY: memory.overstates_capacity(context),
-        "Some bytes overflow into a slower memory tier, which sets the pace; lower the concurrency, add "
+        "Some bytes overflow into a slower memory tier, which limits the speed; lower the concurrency, add "
         "devices, or fix the placement with `holds`.": has_overflowed(run.placement),
         past_context(model): (context > (model.max_context or np.inf)),
     }

@@ -139,7 +139,7 @@ class PointTable:
 def read_points(
     source: Path | pl.DataFrame, measured: Collection[str] = (), options: Collection[str] = COLUMNS
 ) -> PointTable:
-    """`measured` names further columns, whose headers may be spelt as loosely as those of the `options`."""
+    """`measured` names further columns, whose headers may be spelled as loosely as those of the `options`."""
     names = spellings(options)
     if isinstance(source, Path):
         table = read_table(source, (*names, *measured), override_path)

@@ -130,7 +130,7 @@ def _operator_time(cost: TaskCost, counts: StepCounts, deployment: Deployment) -
         limit = "link latency" if fixed >= seconds / 2 else "link bandwidth"
         sending = _quotient(size, seconds - fixed, "B")
         formulas = [
-            f"message = {_spelt(task.message, counts, 'B')} = {format_bytes(size)}",
+            f"message = {_term_text(task.message, counts, 'B')} = {format_bytes(size)}",
             f"time = {format_seconds(fixed)} latency + {sending} = {format_seconds(seconds)}",
         ]
     else:
@@ -142,12 +142,12 @@ def _operator_time(cost: TaskCost, counts: StepCounts, deployment: Deployment) -
         limits = {"memory": memory, "compute": compute, "launch": fixed}
         limit = max(limits, key=limits.__getitem__)
         terms = " + ".join(
-            f"{_spelt(term, counts, 'B')} ({tensor_class})" for tensor_class, term in moved.items()
+            f"{_term_text(term, counts, 'B')} ({tensor_class})" for tensor_class, term in moved.items()
         )
         formulas = [f"bytes = {terms} = {format_bytes(size)}"]
         roofline = _quotient(size, memory, "B")
         if flops:
-            terms = " + ".join(_spelt(term, counts, "FLOP") for term in task.flops)
+            terms = " + ".join(_term_text(term, counts, "FLOP") for term in task.flops)
             formulas.insert(0, f"FLOPs = {terms} = {format_si(flops, 'FLOP')}")
             roofline = f"max({_quotient(flops, compute, 'FLOP')}, {roofline})"
             if exposed := _one(speed.exposed):
@@ -168,7 +168,7 @@ def _value(term: Term, counts: StepCounts) -> float:
     return term.amount * _one(counts[term.per])
 
 
-def _spelt(term: Term, counts: StepCounts, unit: str) -> str:
+def _term_text(term: Term, counts: StepCounts, unit: str) -> str:
     amount = format_si(term.amount, unit)
     count = f"{_one(counts[term.per]):,.1f}".removesuffix(".0")
     return amount if term.per == ONCE else f"{amount} x {count} {term.per.name}"

@@ -86,7 +86,7 @@ def _nas_part(layer: Config, name: str) -> Config:
     part = layer.section(name)
     for key in ("replace_with_linear", "sparsify", "window_length", "moe", "mamba"):
         if part.get(key):
-            raise part.invalid(key, "absent, as such blocks are not modelled")
+            raise part.invalid(key, "absent, as such blocks are not modeled")
     return part
 
 

@@ -84,7 +84,7 @@ READERS: dict[str, Callable[[Config], Model]] = {
 }
 
 REFUSALS = {
-    "deepseek_v4": "its attention compresses runs of tokens into single cache entries, which is not modelled",
+    "deepseek_v4": "its attention compresses runs of tokens into single cache entries, which is not modeled",
 }
 
 _ATTENTION = ("self_attn",)

@@ -15,7 +15,7 @@ from tokenroof.base.units import parse_count_between, parse_share
 
 _COUNT = partial(parse_count_between, least=1, most=100_000_000)
 _SPAN = {"tokens": Parameter(_COUNT, None)}
-_QUALITY = "--attention {} changes what the model computes; quality is not modelled."
+_QUALITY = "--attention {} changes what the model computes; quality is not modeled."
 
 PARAMETERS: Mapping[str, Mapping[str, Parameter]] = {
     "full": {},

@@ -100,7 +100,7 @@ def _totals(run: Simulation) -> Facts:
 def _fleet(run: Simulation) -> list[ViewPart]:
     rows, tiers = [("Pool", "replicas", "busy", "peak KV", "settings")], []
     for pool in run.pools:
-        role, settings = "colocated" if pool.role == "both" else pool.role, deployments.replica_text(pool)
+        role, settings = "aggregated" if pool.role == "both" else pool.role, deployments.replica_text(pool)
         use = share(pool.busy_share), share(pool.peak_kv_use)
         rows.append((role, f"{pool.replicas:,} on {pool.hardware}", *use, f"{pool.engine}, {settings}"))
         tiers += [

@@ -69,7 +69,9 @@ class RunningBatch:
         request.computed_tokens, self.repeatable = end, False
         self.chunks += 1
         self.prefill_tokens += end - start
-        self.prefill_attention += floor(contexts.prefill_load[end] + contexts.restart_load[start])
+        self.prefill_attention += floor(
+            contexts.prefill_attention[end] + contexts.chunk_start_attention[start]
+        )
         if end < prompt:
             self.prefilling = request
             return True
@@ -173,10 +175,10 @@ class RunningBatch:
             self.last_serial = request.serial = serial = self.last_serial + 1
             self.decoding[serial] = request
         request.context_offset = offset = context - step
-        boundary, slope, page_bytes = contexts.pieces[0]
+        boundary, slope, page_bytes = contexts.context_ranges[0]
         if context > boundary:
-            boundary, slope, page_bytes = contexts.pieces[bisect_left(contexts.edges, context)]
-        request.attention_base = base = contexts.decode_load[context] - slope * step
+            boundary, slope, page_bytes = contexts.context_ranges[bisect_left(contexts.boundaries, context)]
+        request.attention_base = base = contexts.decode_attention[context] - slope * step
         request.attention_slope = slope
         self.attention_base += base
         self.attention_slope += slope

@@ -47,5 +47,5 @@ class ColocatedDecodeScheduler(VllmScheduler):
         super().schedule(now)
 
 
-# The keys are the names of engines. An engine that is not listed here is simulated with vLLM's scheduler.
+# Each engine in cost/engines.py names its scheduler.
 SCHEDULERS: dict[str, type[Scheduler]] = {"vllm": VllmScheduler}

@@ -24,7 +24,13 @@ class SingleBatchReplica(Replica):
         self.attention = 0  # This is the decodes' attention time in the first step.
         # `advance` unpacks these tuples, which is faster than reading as many attributes.
         self.state = (self.scheduler, batch, batch.kv, batch.decoding, batch.events, batch.new_pages)
-        self.tables = (table.lone, table.pure_decode, table.host, table.streaming, table.launching)
+        self.tables = (
+            table.single_batch,
+            table.decode_only,
+            table.cpu_overhead,
+            table.overlapped_cpu,
+            table.kernel_launches,
+        )
 
     def submit(self, request: Request, now: int) -> None:
         if self.scheduler.enqueue(request) or self.end == IDLE:
@@ -32,7 +38,7 @@ class SingleBatchReplica(Replica):
 
     def advance(self, until: int, leaving: list[Request]) -> None:
         scheduler, batch, kv, decoding, events, new_pages = self.state
-        device_ticks, pure_decode, host, streaming, launching = self.tables
+        device_ticks, decode_only, cpu_overhead, overlapped_cpu, kernel_launches = self.tables
         page, step_log = batch.page_tokens, self.step_log
         start, now, steps = self.start, self.end, self.steps
         step, decodes, attention = batch.step, batch.decodes, self.attention
@@ -73,9 +79,9 @@ class SingleBatchReplica(Replica):
             if batch.chunks:
                 sequences = decodes + batch.chunks
                 first = prefill_ticks(device_ticks, batch, attention)
-                if first < launching or first < streaming[sequences]:
-                    first = max(launching, streaming[sequences])
-                now += first + host[sequences]
+                if first < kernel_launches or first < overlapped_cpu[sequences]:
+                    first = max(kernel_launches, overlapped_cpu[sequences])
+                now += first + cpu_overhead[sequences]
             elif decodes:
                 if batch.repeatable:
                     if (event := events[0]) & SERIAL_MASK in decoding:
@@ -86,9 +92,9 @@ class SingleBatchReplica(Replica):
                         steps = stable
                     if kv.used + batch.page_bytes * (steps // page + 1) > kv.capacity:
                         steps = self.steps_that_fit(steps)
-                first = pure_decode[decodes] + attention
-                if first >= streaming[decodes]:
-                    first += host[decodes]
+                first = decode_only[decodes] + attention
+                if first >= overlapped_cpu[decodes]:
+                    first += cpu_overhead[decodes]
                 else:
                     first, slope, steps = self.timer.decode_run(steps)
                 now += steps * first + slope * (steps * (steps - 1) // 2)

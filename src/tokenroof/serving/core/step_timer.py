@@ -24,9 +24,13 @@ class StepTimer:
             if busy := [batch for batch in ranks if batch.decodes or batch.chunks]:
                 sequences = max(batch.decodes + batch.chunks for batch in busy)
                 # Some of the CPU's work overlaps with that of the devices, and the rest comes on top.
-                launching = table.launching * any(batch.chunks for batch in busy)
-                overlapped = max(_on_devices(table.whole, busy, later), launching, table.streaming[sequences])
-                longest = max(longest, overlapped + table.host[sequences])
+                kernel_launches = table.kernel_launches * any(batch.chunks for batch in busy)
+                overlapped = max(
+                    _on_devices(table.all_stages, busy, later),
+                    kernel_launches,
+                    table.overlapped_cpu[sequences],
+                )
+                longest = max(longest, overlapped + table.cpu_overhead[sequences])
                 if len(self.microbatches) > 1:
                     slowest_stage += _on_devices(table.slowest_stage, busy, later)
         return max(longest, slowest_stage)
@@ -53,23 +57,25 @@ def _on_devices(ticks: "DeviceTicks", ranks: Sequence[RunningBatch], later: int)
         if batch.chunks:
             slowest = max(slowest, prefill_ticks(ticks, batch, attention))
         else:
-            slowest = max(slowest, ticks.own_decode(batch.decodes) + ticks.per_load * attention)
-    return slowest + ticks.pooled(decodes, prefill_tokens)
+            slowest = max(slowest, ticks.rank_decode(batch.decodes) + ticks.attention_scale * attention)
+    return slowest + ticks.all_ranks(decodes, prefill_tokens)
 
 
 def prefill_ticks(ticks: "DeviceTicks", batch: RunningBatch, decode_attention: int) -> int:
     """Time a rank's own work in a step that prefills."""
     decodes, prompts = batch.decodes, len(batch.last_chunks)
-    if ticks.beside_prefill != 1.0:  # On some devices, decode attention is slower in a step that prefills.
-        decode_attention = floor(decode_attention * ticks.beside_prefill)
+    if (
+        ticks.mixed_step_slowdown != 1.0
+    ):  # On some devices, decode attention is slower in a step that prefills.
+        decode_attention = floor(decode_attention * ticks.mixed_step_slowdown)
     return (  # The first terms are usually zero, and Python adds small integers faster.
         batch.fetch_ticks
-        + ticks.rounds[decodes]
+        + ticks.rounds[decodes]  # This is what speculative decoding or diffusion adds.
         + ticks.per_prompt * prompts
         + ticks.per_sequence * (decodes + batch.chunks)
         + (ticks.any_decode if decodes else 0)
         + ticks.any_prefill
         + ticks.logits[decodes + prompts]
-        + ticks.per_load * (decode_attention + batch.prefill_attention)
-        + ticks.tokens[ticks.width * decodes + batch.prefill_tokens]
+        + ticks.attention_scale * (decode_attention + batch.prefill_attention)
+        + ticks.tokens[ticks.tokens_per_decode * decodes + batch.prefill_tokens]
     )

@@ -43,7 +43,7 @@ export async function drawFigures() {
       structuredClone(chart.layout),
       catalog.chart_controls,
     );
-    // A chart widens when its neighbour goes.
+    // A chart widens when its neighbor goes.
     if (plot.isConnected && plot.querySelector("svg").clientWidth !== plot.clientWidth)
       Plotly.Plots.resize(plot);
   }
