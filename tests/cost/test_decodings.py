@@ -219,7 +219,7 @@ def test_images_add_the_encoders_pass_to_the_prompt_alone():
         (LLADA, {"unmasked_tokens": 64}, "--diffusion-block-tokens"),
         (LLADA, {"diffusion": "none"}, "only by diffusion"),
         (LLAMA_8B, {"image_tokens": 100}, "no vision encoder"),
-        ("gemma-3-27b", {"image_tokens": 2000}, "within the prompt"),
+        ("gemma-3-27b", {"image_tokens": 2000}, "part of the prompt"),
         ("gemma-3-27b", {"images": 2}, "--image-tokens"),
     ],
 )

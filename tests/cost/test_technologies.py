@@ -307,7 +307,7 @@ def test_spellings_and_order_do_not_matter_and_a_saved_scenario_repeats_them(tmp
         ("hbf+hbf:3", "twice"),
         ("hbf:bandwidth=1638", "no unit"),
         ("hbf:holds=tokens", "choose from weights"),
-        ("hbf:replace=5", "stacks"),
+        ("hbf:replace=5", "at most 4"),
         ("pnm:tier=hbf", "choose from hbm"),
         ("pnm+pim", "logic of its own"),
         ("pnm:bandwidth_gain=nan", "from 1 to"),

@@ -96,7 +96,7 @@ def test_a_decode_run_ends_where_the_scheduler_says(fast_path):
 def test_a_prefill_between_decodes_takes_the_time_and_energy_that_it_takes_alone(
     tmp_path, monkeypatch, sharding
 ):
-    monkeypatch.setitem(SCHEDULERS, "ideal", PrefillFirst)
+    monkeypatch.setitem(SCHEDULERS, "vllm", PrefillFirst)
     # A decode run's power comes from its first step, so it would change a little where a prompt cuts the run.
     monkeypatch.setattr(PrefillFirst, "stable_steps", lambda self: 1)
     ranks = sharding["tp"]  # Each rank gets one request of each kind.
