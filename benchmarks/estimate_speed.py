@@ -11,7 +11,7 @@ import statistics
 import sys
 import tempfile
 
-from measuring import HERE, TOKENROOF, Check, in_turns, parser_for, report, run
+from harness import HERE, TOKENROOF, Check, in_turns, parser_for, report, run
 
 OURS_COLD = (
     "estimate meta-llama/Llama-3.3-70B-Instruct --hardware h100-sxm --tp 4 --weight-dtype fp8 "

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from measuring import Check, report
+from harness import Check, report
 
 SCENARIOS = {
     "Llama-3.3-70B": {"model": "llama-3.3-70b", "hardware": "h100-sxm"},

@@ -9,7 +9,7 @@ The exit status is 1 if a target is missed.
 import json
 import tempfile
 
-from measuring import TOKENROOF, Check, Child, Command, in_turns, parser_for, peer_version, report
+from harness import TOKENROOF, Check, Child, Command, in_turns, parser_for, peer_version, report
 
 # Both tools are asked for the most traffic that 32 H200s serve within these limits on TTFT and TPOT, in ms.
 LIMITS = {"Qwen/Qwen3-32B-FP8": (600, 20), "deepseek-ai/DeepSeek-V3": (1000, 40)}

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measuring import HERE, TOKENROOF, Check, in_turns, report
+from harness import HERE, TOKENROOF, Check, in_turns, report
 
 SAMPLES = HERE.parents[1] / "shared" / "references" / "qwen3_samples.csv.gz"
 MOST_CPU_S = 3.0

@@ -17,7 +17,7 @@ from datetime import datetime
 from itertools import count, islice
 from pathlib import Path
 
-from measuring import TOKENROOF, Check, Child, Command, in_turns, parser_for, peer_version, report
+from harness import TOKENROOF, Check, Child, Command, in_turns, parser_for, peer_version, report
 
 AZURE, MOONCAKE = "azure_llm_2023_conv.csv", "mooncake_conversation.jsonl"
 DEPLOYMENT = {"model": "llama-3.1-8b", "hardware": "h100-sxm"}

@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from architectures.weighing import TINY, tiny
+from architectures.weight_bytes import TINY, tiny
 
 from tokenroof import api
 from tokenroof.architectures.catalog import config_of

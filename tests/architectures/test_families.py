@@ -3,7 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
-from architectures.weighing import TINY, tiny
+from architectures.weight_bytes import TINY, tiny
 
 from tokenroof.architectures.blocks import Attention, Experts, Recurrent
 from tokenroof.architectures.config_reader import read_model

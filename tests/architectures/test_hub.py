@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from architectures.checkpoints import files, layer, llama, size, write
-from architectures.weighing import TINY
+from architectures.weight_bytes import TINY
 from huggingface_hub import constants
 
 from tokenroof import api

@@ -1,5 +1,5 @@
 import pytest
-from architectures.weighing import TINY
+from architectures.weight_bytes import TINY
 
 from tokenroof.architectures.blocks import Attention, Experts
 from tokenroof.architectures.catalog import catalog_ids

@@ -2,7 +2,7 @@ import csv
 import json
 
 import pytest
-from architectures.weighing import (
+from architectures.weight_bytes import (
     LINEAR_CHANNELS,
     LINEAR_PARAMETERS,
     OTHER_PARAMETERS,

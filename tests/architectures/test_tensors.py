@@ -2,7 +2,7 @@ import json
 
 import pytest
 from architectures.checkpoints import files, header, layer, llama, module, plain, size, write
-from architectures.weighing import LINEAR_PARAMETERS, OTHER_PARAMETERS, TINY, formats, weight_bytes
+from architectures.weight_bytes import LINEAR_PARAMETERS, OTHER_PARAMETERS, TINY, formats, weight_bytes
 
 from tokenroof import api
 from tokenroof.architectures.loader import load_model

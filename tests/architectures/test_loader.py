@@ -3,7 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
-from architectures.weighing import TINY, tiny, weight_bytes
+from architectures.weight_bytes import TINY, tiny, weight_bytes
 
 from tokenroof.architectures.catalog import catalog_ids, config_of, find, short_name
 from tokenroof.architectures.loader import load_model
