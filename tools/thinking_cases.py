@@ -104,7 +104,7 @@ def diffusion_rows():
 
     yield (
         "decoding",
-        "tokens a step",
+        "tokens per step",
         *(f"{unit}, {each:,} out" for unit in ("s alone", "$") for each in OUTPUTS),
     )
     yield "autoregressive", 1, *cells(plain)

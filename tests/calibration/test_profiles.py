@@ -66,7 +66,7 @@ def test_another_machines_entry_is_not_applied(profile):
 
 
 @pytest.mark.parametrize("figure", ["ttft_ms", "tpot_ms", "output_tok_s"])
-def test_a_band_holds_its_value_and_the_roofline_has_none(figure):
+def test_an_interval_holds_its_value_and_the_roofline_has_none(figure):
     real, ideal = estimate(concurrency=16).to_dict(), estimate(engine="ideal").to_dict()
     assert real[f"{figure}_low"] <= real[figure] <= real[f"{figure}_high"]
     assert ideal[f"{figure}_low"] is ideal[f"{figure}_high"] is None
@@ -81,7 +81,7 @@ def test_a_band_holds_its_value_and_the_roofline_has_none(figure):
         ({"hardware": "mi300x"}, {"hardware": "mi300x", "engine": "llama.cpp"}),
     ],
 )
-def test_a_band_is_wider_for_what_has_no_measurements(measured, unmeasured):
+def test_an_interval_is_wider_for_what_has_no_measurements(measured, unmeasured):
     assert width(**unmeasured) > 1.01 * width(**measured)
 
 

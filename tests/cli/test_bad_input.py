@@ -148,6 +148,6 @@ def test_a_link_is_written_through_with_its_mode_and_a_pipe_is_refused(tokenroof
     assert "pipe or a device" in tokenroof("models qwen3-8b --save pipe").refusal
 
 
-def test_a_windows_path_in_toml_gets_its_own_mend(tokenroof, tmp_path):
+def test_a_windows_path_in_toml_gets_its_own_fix(tokenroof, tmp_path):
     (tmp_path / "s.toml").write_text('model = "C:\\models\\cfg.json"\n')
     assert "write a path with /" in tokenroof("models --scenario s.toml").refusal

@@ -45,8 +45,8 @@ def paper_chip(tmp_path):
     return str(path)
 
 
-def tier(name, gb, gb_a_second, holds=None, latency_us=0):
-    text = f'[memory.{name}]\ncapacity = "{gb} GB"\nbandwidth = "{gb_a_second} GB/s"\n'
+def tier(name, gb, gb_per_s, holds=None, latency_us=0):
+    text = f'[memory.{name}]\ncapacity = "{gb} GB"\nbandwidth = "{gb_per_s} GB/s"\n'
     return text + f'latency = "{latency_us} us"\n' + (f"holds = {holds}\n" if holds else "")
 
 
@@ -88,7 +88,7 @@ def test_experts_that_overflow_their_tier_spill_to_an_open_one(tmp_path):
     assert placed["hbm"]["experts"] == approx(32 * 8 * 3 * 4096 * 14336 * 2 - 50e9)
 
 
-def test_kv_takes_the_fast_tier_first_and_weights_spill(tmp_path):
+def test_kv_takes_the_fast_tier_first_and_weights_overflow(tmp_path):
     chip = write_chip(tmp_path, capacity=10e9, more=tier("ddr", 100, 100))
     placed = held(api.fit(LLAMA_8B, hardware=chip, engine="ideal", tp=1, concurrency=8, max_model_len=4096))
     kv = 8 * 4096 * LLAMA_8B_KV_BYTES

@@ -24,11 +24,11 @@ def test_regions_by_code_and_name(region, grams):
 
 
 @pytest.mark.parametrize(
-    ("region", "mend"),
+    ("region", "fix"),
     [("Frnace", "nearest are France"), ("Hong Kong", "CLP Group"), ("Georgia", "US state"), ("", "unknown")],
 )
-def test_an_unclear_region_lists_the_choices(region, mend):
-    with pytest.raises(InputError, match=mend):
+def test_an_unclear_region_lists_the_choices(region, fix):
+    with pytest.raises(InputError, match=fix):
         grid_intensity(region)
 
 

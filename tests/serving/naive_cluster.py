@@ -210,9 +210,9 @@ def step_ticks(table, microbatches):
             + ticks.per_prompt * sum(end == each.known and not each.decoding for each, _, end in rank.work)
             + ticks.logits[sum(end == sequence.known for sequence, _, end in rank.work)]
             + ticks.per_sequence * len(rank.work)
-            + ticks.any_decode * bool(decodes)
-            + ticks.any_prefill * bool(chunks)
-            + ticks.attention_scale * load
+            + ticks.fixed_decode * bool(decodes)
+            + ticks.fixed_prefill * bool(chunks)
+            + ticks.ticks_per_attention_unit * load
             + rank.fetch_ticks
         )
 

@@ -1,4 +1,4 @@
-"""Whether it fits, on how few devices, what would mend it, and what happens beyond the capacity."""
+"""Whether it fits, on how few devices, what would fix it, and what happens beyond the capacity."""
 
 import random
 

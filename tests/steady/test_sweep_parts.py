@@ -11,9 +11,10 @@ from support import LLAMA_8B, write_chip, write_llama
 
 from tokenroof import api
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.steady_loads import Points
 from tokenroof.scenario.scenario import build_scenario
 from tokenroof.steady import points, sweep
-from tokenroof.steady.estimator import Points, evaluate_rows
+from tokenroof.steady.estimator import evaluate_rows
 from tokenroof.steady.points import crossed
 from tokenroof.steady.sweep_results import ResultColumns
 

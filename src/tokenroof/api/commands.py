@@ -70,6 +70,10 @@ _RUN_OF_TRAFFIC = tuple(name for name in replica.RunOptions.model_fields if name
 _SERVING = (*_DEPLOYMENT, *traffic.TrafficOptions.model_fields, *_RUN_OF_TRAFFIC, *_PRICES)
 _BASICS = "hardware tp weight_dtype input_tokens output_tokens concurrency"
 
+_DEVICE_HELPS = {
+    "hardware": "The device: a catalog name or a FILE.toml.",
+    "set": 'Change one value of the device, such as hardware.memory.hbm.bandwidth="6 TB/s". Repeatable.',
+}
 _SMALL = "llama-3.1-8b --hardware h100-sxm"
 _EXPLAIN = Flag("explain", "Add each operator's FLOPs, bytes, time, limit and formulas.", kind=bool)
 _POINTS_OUT = Flag("out", "Write a row for each point to a .csv, .jsonl or .parquet file.")
@@ -88,7 +92,9 @@ _FILES = Flag(
 
 _TABLE_OF_COMMANDS = (
     Command("models", "api.steady_state", _MODEL, "qwen3-32b", "weight_dtype set", has_route=True),
-    Command("hardware", "api.steady_state", _DEVICE, "b200", "set with_", has_route=True),
+    Command(
+        "hardware", "api.steady_state", _DEVICE, "b200", "set with_", helps=_DEVICE_HELPS, has_route=True
+    ),
     Command(
         "fit",
         "api.steady_state",

@@ -15,12 +15,13 @@ from tokenroof.cost.deployment import Deployment
 from tokenroof.cost.efficiency import Efficiency, efficiency_of
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.steady_loads import Lengths, RowIndices
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Evaluation, RowIndices
+from tokenroof.steady.estimator import Evaluation
 from tokenroof.steady.metrics import speed_metrics
-from tokenroof.steady.modes import MODES, Lengths, SteadyState
+from tokenroof.steady.modes import MODES, SteadyState
 from tokenroof.steady.points import PointTable
-from tokenroof.steady.sweep import outcomes
+from tokenroof.steady.sweep import evaluate_table
 
 METRICS = ("tpot_ms", "output_tok_s", "e2e_ms", "ttft_ms", "power_w_per_device", "energy_j_per_output_token")
 MEASURED_COLUMNS = (*(f"measured_{metric}" for metric in METRICS), "stat", "source")
@@ -111,7 +112,7 @@ def measurements_of(table: PointTable, scenario: Scenario, library: Library) -> 
     predicted = {metric: np.full(height, np.nan) for metric in METRICS}
     factors = {kind: np.full(height, np.nan) for kind in ("speed", "ttft")}
     cases, has_valid_rows = [], False
-    for outcome in outcomes(scenario, table, library):
+    for outcome in evaluate_table(scenario, table, library):
         rows, has_valid_rows = outcome.rows, has_valid_rows or outcome.pool is not None
         if not isinstance(outcome, Evaluation):
             labels["error"][rows] = outcome.reason

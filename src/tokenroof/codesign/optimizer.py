@@ -16,9 +16,10 @@ from tokenroof.codesign.targets import (
 )
 from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.library import Library
-from tokenroof.planning.candidates import candidate_pools
+from tokenroof.deploy.searched_pools import searched_pools
+from tokenroof.deploy.steady_loads import Points
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Evaluation, Points, evaluate
+from tokenroof.steady.estimator import Evaluation, evaluate
 
 # Every batch up to about 80, and then steps of 1.3%.
 _BATCHES = np.unique(np.rint(np.geomspace(1, 65536, 880)))
@@ -30,7 +31,7 @@ Rank = tuple[float, ...]  # the least is the best
 def optimized(scenario: Scenario, library: Library) -> Scenario:
     """The best sharding and batch within the targets and budget, or else the nearest. Given options stay."""
     point_of(scenario, library)  # which refuses what `estimate` would
-    candidates = candidate_pools(scenario, library, scenario.longest_context)
+    candidates = searched_pools(scenario, library, scenario.longest_context)
     if not (ranked := [(*_best_batch(scenario, pool), pool) for pool in candidates]):
         return scenario
     _, batch, pool = min(ranked, key=lambda each: each[0])

@@ -8,9 +8,10 @@ from tokenroof.base.arrays import known
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.cost.parallelism import Sharding
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.steady_loads import Infeasible
 from tokenroof.devices.device import Device
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Infeasible, evaluate_scenario
+from tokenroof.steady.estimator import evaluate_scenario
 
 
 @dataclass(frozen=True)

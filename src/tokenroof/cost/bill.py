@@ -1,4 +1,4 @@
-"""What devices cost in an hour. This is the one place where watts become dollars and CO2e."""
+"""What devices cost in an hour. Every analysis gets its dollars and CO2e from `bill`."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -103,7 +103,7 @@ class _Lookup:
         return next((self.constants[name] for name in names if name in self.constants), otherwise)
 
     def aged(self, part: str) -> Values:
-        return self(f"{part}_ageing") ** self.age_years
+        return self(f"{part}_aging") ** self.age_years
 
     def corrected(self, factor: str) -> Values:
         """What the user's profile multiplies this kind of time, or power, by."""

@@ -47,7 +47,7 @@ def price_step(
     all_ranks_tokens: Values | None = None,
     model: Model | None = None,
 ) -> StepCost:
-    """Under DP attention, `step` is the busiest rank's and `pooled_tokens` counts those of all ranks."""
+    """Under DP attention, `step` is the busiest rank's and `all_ranks_tokens` counts those of all ranks."""
     counts = StepCounts(
         step, step.tokens if all_ranks_tokens is None else all_ranks_tokens, deployment.efficiency
     )

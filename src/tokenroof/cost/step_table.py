@@ -31,15 +31,15 @@ class DeviceTicks:
     all_ranks_rounds: Sequence[int]
     per_sequence: int
     per_prompt: int
-    any_decode: int
-    any_prefill: int
+    fixed_decode: int  # once in a step that decodes
+    fixed_prefill: int  # once in a step that prefills
     mixed_step_slowdown: float  # of decode attention, in a step that also prefills
-    attention_scale: int  # the ticks for each unit of attention time in a `ContextTable`
+    ticks_per_attention_unit: int  # a `ContextTable` has attention time in these units
 
     def rank_decode(self, decodes: int) -> int:
         """A rank's own work in a step that only decodes, without attention."""
         plain = self.tokens[self.tokens_per_decode * decodes] + self.logits[decodes]
-        return plain + self.per_sequence * decodes + self.any_decode + self.rounds[decodes]
+        return plain + self.per_sequence * decodes + self.fixed_decode + self.rounds[decodes]
 
     def all_ranks(self, decodes: int, prefill_tokens: int) -> int:
         """The work that all ranks share."""
@@ -71,7 +71,7 @@ class StepTable:
     contexts: ContextTable
 
     @cached_property
-    def single_batch(self) -> DeviceTicks:
+    def single_batch_ticks(self) -> DeviceTicks:
         """The terms for a replica with one batch, whose own work includes what ranks would share."""
         ticks = self.all_stages
         tokens = list(map(add, ticks.tokens, ticks.all_ranks_tokens))
@@ -80,7 +80,9 @@ class StepTable:
     @cached_property
     def decode_only(self) -> Sequence[int]:
         """The devices' ticks for a single batch of each size that only decodes, without attention."""
-        return [self.single_batch.rank_decode(size) for size in range(len(self.single_batch.rounds))]
+        return [
+            self.single_batch_ticks.rank_decode(size) for size in range(len(self.single_batch_ticks.rounds))
+        ]
 
 
 def tabulate(
@@ -92,19 +94,19 @@ def tabulate(
 ) -> StepTable:
     terms = terms_of(deployment, reads, typical)
     # A stage's share of attention must be a whole number of units, or sums of steps would not be exact.
-    attention_scale = len(deployment.model.layers) if deployment.sharding.pp > 1 else 1
+    ticks_per_attention_unit = len(deployment.model.layers) if deployment.sharding.pp > 1 else 1
     attention = summed(terms.per_decode_token.values())
     stage_share = attention.slowest_stage / attention.seconds if attention.seconds else 0.0
     return StepTable(
         terms=terms,
-        all_stages=_device_ticks(terms, "seconds", attention_scale),
-        slowest_stage=_device_ticks(terms, "slowest_stage", round(attention_scale * stage_share)),
+        all_stages=_device_ticks(terms, "seconds", ticks_per_attention_unit),
+        slowest_stage=_device_ticks(terms, "slowest_stage", round(ticks_per_attention_unit * stage_share)),
         cpu_overhead=_ticks(terms.cpu_overhead),
         overlapped_cpu=_ticks(terms.overlapped_cpu),
         kernel_launches=round(terms.kernel_launches * TICKS_PER_S),
         contexts=_contexts(
             terms,
-            TICKS_PER_S / attention_scale,
+            TICKS_PER_S / ticks_per_attention_unit,
             footprint,
             deployment.engine.kv_block_tokens,
             longest_context,
@@ -112,18 +114,18 @@ def tabulate(
     )
 
 
-def _device_ticks(terms: Terms, part: str, attention_scale: int) -> DeviceTicks:
+def _device_ticks(terms: Terms, part: str, ticks_per_attention_unit: int) -> DeviceTicks:
     curves = (terms.tokens, terms.all_ranks_tokens, terms.logits, terms.rounds, terms.all_ranks_rounds)
     tokens, all_ranks_tokens, logits, rounds, all_ranks_rounds = (
         _ticks(getattr(each, part)) for each in curves
     )
-    scalars = (terms.per_sequence, terms.per_prompt, terms.any_decode, terms.any_prefill)
-    per_sequence, per_prompt, any_decode, any_prefill = (
+    scalars = (terms.per_sequence, terms.per_prompt, terms.fixed_decode, terms.fixed_prefill)
+    per_sequence, per_prompt, fixed_decode, fixed_prefill = (
         round(getattr(each, part) * TICKS_PER_S) for each in scalars
     )
     return DeviceTicks(
         terms.tokens_per_decode, tokens, all_ranks_tokens, logits, rounds, all_ranks_rounds, per_sequence,
-        per_prompt, any_decode, any_prefill, terms.mixed_step_slowdown, attention_scale,
+        per_prompt, fixed_decode, fixed_prefill, terms.mixed_step_slowdown, ticks_per_attention_unit,
     )  # fmt: skip
 
 

@@ -81,8 +81,8 @@ class Terms:
     all_ranks_rounds: Activity  # by those of all ranks
     per_sequence: Activity
     per_prompt: Activity
-    any_decode: Activity
-    any_prefill: Activity
+    fixed_decode: Activity
+    fixed_prefill: Activity
     per_decode_token: Mapping[AttentionPattern, Activity]
     mixed_step_slowdown: float  # the factor on decode attention in a step that also prefills
     per_prefill_pair: Mapping[AttentionPattern, Activity]
@@ -180,8 +180,8 @@ def terms_of(deployment: Deployment, reads: Reads, typical: Batch) -> Terms:
         all_ranks_rounds=_NOTHING.spread(budget * ranks + 1),
         per_sequence=probe.slope(SEQUENCES),
         per_prompt=probe.slope(PROMPTS) if deployment.model.image_prompt else _NOTHING,
-        any_decode=probe.of_all({ANY_DECODE: 1.0}).less(empty),
-        any_prefill=probe.of_all({ANY_PREFILL: 1.0}).less(empty),
+        fixed_decode=probe.of_all({ANY_DECODE: 1.0}).less(empty),
+        fixed_prefill=probe.of_all({ANY_PREFILL: 1.0}).less(empty),
         per_decode_token={pattern: probe.slope(*_decode_counts(pattern)) for pattern in kinds},
         mixed_step_slowdown=round(float(beside / alone), 9) if alone else 1.0,
         per_prefill_pair={pattern: probe.slope(Count("prefill pairs", pattern)) for pattern in kinds},
@@ -222,7 +222,7 @@ def _in_rounds(terms: Terms, probe: _Probe, typical: Batch) -> Terms:
         per_token = growing.at(least).less(_NOTHING, tokens[least])
         own, slopes[FULL] = own.plus(per_token, -tokens), slopes[FULL].plus(per_token)
 
-    tabled = terms.tokens.at(sizes * terms.tokens_per_decode).plus(terms.logits).plus(terms.any_decode)
+    tabled = terms.tokens.at(sizes * terms.tokens_per_decode).plus(terms.logits).plus(terms.fixed_decode)
     pooled = probe.all_ranks_work(decoding.round(model, replace(typical, decoding=all_sizes * 1.0)), share)
     prompt = replace(typical, prompts=1.0)
     opening, plain = (
@@ -266,7 +266,7 @@ def _host_under_cap(deployment: Deployment, terms: Terms, decodes: StepCost) -> 
         + terms.all_ranks_tokens.seconds[:: deployment.sharding.ranks]
         + terms.logits.seconds
         + terms.per_sequence.seconds * decodes.counts[SEQUENCES]
-        + terms.any_decode.seconds
+        + terms.fixed_decode.seconds
     )
     return np.clip(whole - np.maximum(tabled, terms.overlapped_cpu), 0.0, terms.cpu_overhead)
 

@@ -62,7 +62,7 @@ def decoding_warnings(scenario: Scenario, model: Model, decoding: Decoding) -> I
             yield from (f"Draft model {decoding.draft.name}: {text}" for text in decoding.draft.warnings)
         if decoding.method == "mtp" and model.mtp_layers is None:
             yield (
-                f"{model.name} is not known to have a multi-token-prediction head. These figures assume a "
+                f"{model.name} is not known to have a multi-token-prediction head. These results assume a "
                 "head of one layer, as DeepSeek-V3 has."
             )
         elif decoding.method == "mtp" and model.mtp_layers != 1:
@@ -73,7 +73,7 @@ def decoding_warnings(scenario: Scenario, model: Model, decoding: Decoding) -> I
     if isinstance(decoding, Diffusion):
         yield "Diffusion can lose quality with a cache or more tokens per step; quality is not modeled."
         if not model.is_diffusion:
-            yield f"{model.name} is not a diffusion model; these figures are for one of its shape."
+            yield f"{model.name} is not a diffusion model; these results are for one of its shape."
 
 
 def _plain(scenario: Scenario) -> Decoding:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tokenroof.base.errors import InputError
+from tokenroof.deploy.goal import Goal
 from tokenroof.deploy.warnings import past_context, round_warnings
-from tokenroof.planning.goal import Goal
 from tokenroof.planning.launch_commands import launch_notes
 from tokenroof.planning.replica_counts import score
 from tokenroof.planning.trials import Trial
@@ -40,7 +40,7 @@ def why(goal: Goal, trial: Trial, best: Trial, plain: Trial | None) -> str:
                 if trial.design.kind == "disaggregated"
                 else "each device takes the prompts that suit it"
             )
-            reasons.append(f"{gain:.0%} better than the best single pool, because {how}")
+            reasons.append(f"{gain:.0%} better than the best fleet of identical replicas, because {how}")
     else:
         gap = abs(score(goal, trial) / score(goal, best) - 1)
         reasons = [f"{gap:.0%} {_WORSE[objective]}" if gap > 0.005 else "As good as the first"]

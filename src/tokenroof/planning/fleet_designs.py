@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from tokenroof.cost.bill import Bill
 from tokenroof.deploy.fleet import Fleet
+from tokenroof.deploy.goal import Goal
 from tokenroof.planning.candidates import Candidate
-from tokenroof.planning.goal import Goal
 from tokenroof.scenario.parsers import MOST_REPLICAS
 
 ReplicaCounts = tuple[int, ...]  # by pool

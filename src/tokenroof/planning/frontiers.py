@@ -7,8 +7,8 @@ from itertools import repeat
 import numpy as np
 
 from tokenroof.base.arrays import downsampled, pareto_indices
+from tokenroof.deploy.goal import Goal
 from tokenroof.planning.candidates import Candidate
-from tokenroof.planning.goal import Goal
 from tokenroof.planning.result import FrontierPoint
 from tokenroof.steady.capacity import batch_curve
 

@@ -73,6 +73,8 @@ def launch_notes(deployment: Deployment, role: str, stored_dtype: str) -> Iterat
         yield f"vllm spreads experts over all {sharding.tp} devices, not {sharding.ep}; sglang can do either."
     if engine == "vllm" and sharding.ranks > 1 and not deployment.model.experts:
         yield "vllm runs a dense model's data-parallel ranks as whole copies; sglang shares their FFNs."
+    if engine == "sglang" and role == "both":
+        yield "The simulated steps mix prefill with decode, which sglang does only with --enable-mixed-chunk."
     if engine == "sglang" and sharding.cp > 1:
         yield f"The launch command does not set cp {sharding.cp}; --engine vllm gives one that does."
     if engine == "sglang" and deployment.memory_utilization != deployment.engine.memory_utilization:

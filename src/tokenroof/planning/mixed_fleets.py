@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenroof.base.arrays import Values
-from tokenroof.planning.candidates import Candidate
+from tokenroof.deploy.goal import Goal
+from tokenroof.planning.candidates import Candidate, capacity_for
 from tokenroof.planning.fleet_designs import FleetDesign
-from tokenroof.planning.goal import Goal
 from tokenroof.planning.integer_program import pack
 from tokenroof.planning.trials import Trial, TrialRunner
 
@@ -37,7 +37,7 @@ def mix(task: MixTask) -> Trial | None:
     sizes = np.searchsorted(edges, inputs)
     buckets = [sizes == size for size in range(len(edges) + 1)]
     rates = goal.load * np.mean(buckets, axis=1)
-    throughputs = np.array([[goal.capacity(pool, rows).load for rows in buckets] for pool in pools])
+    throughputs = np.array([[capacity_for(goal, pool, rows).load for rows in buckets] for pool in pools])
     # The percentile lets a few requests miss, so the rarest sizes may go to whatever is best at the next.
     for size in map(int, np.flatnonzero(~throughputs.any(axis=0))):
         lengths = [goal.lengths(buckets[each])[0].input_tokens for each in (max(size - 1, 0), size)]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tokenroof.deploy.goal import Goal
 from tokenroof.planning.candidates import Candidate, batch_limits
 from tokenroof.planning.fleet_designs import FleetDesign
-from tokenroof.planning.goal import Goal
 from tokenroof.planning.replica_counts import SizingTask, largest, score
 from tokenroof.planning.trials import Trial, TrialRunner
 from tokenroof.scenario.parsers import MOST_REPLICAS

@@ -1,34 +1,31 @@
 """Runs the search for a scenario, and turns the best trials into plans."""
 
 import math
-from typing import Any
 
 from tokenroof.base.arrays import known
 from tokenroof.base.workers import Advance, Workers
-from tokenroof.deploy.fleet_options import options_of
+from tokenroof.deploy.device_choices import device_choices
+from tokenroof.deploy.goal import Goal, goal_of, replay_options
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.summary import replica_settings, tier_uses
 from tokenroof.deploy.variants import with_stored_dtypes
 from tokenroof.planning.candidates import Candidate
-from tokenroof.planning.device_choices import device_choices
 from tokenroof.planning.explanations import check_trace_fills, plan_warnings, why, why_not
 from tokenroof.planning.frontiers import frontier
-from tokenroof.planning.goal import Goal, goal_of
 from tokenroof.planning.launch_commands import launch_command
 from tokenroof.planning.power_budgets import power_budget, power_warnings
 from tokenroof.planning.replica_counts import score
 from tokenroof.planning.result import Plan, PlannedPool, Plans
 from tokenroof.planning.search import PLANS, Search
 from tokenroof.planning.trials import Trial
-from tokenroof.scenario.options.traffic import PlanOptions
-from tokenroof.scenario.parsers import MOST_REQUESTS, written
 from tokenroof.scenario.scenario import Scenario
 
 
 def plan(scenario: Scenario, library: Library, workers: Workers, progress: Advance | None = None) -> Plans:
     stored = library.model(with_stored_dtypes(scenario))
     stored_dtype = stored.weight_dtype
-    goal, candidates, warnings = device_choices(goal_of(scenario, stored), scenario, library)
+    goal, searched, warnings = device_choices(goal_of(scenario, stored), scenario, library)
+    candidates = [Candidate(**vars(pool)) for pool in searched]
     search = Search(goal, candidates, workers, progress or (lambda done, total: None))
     search.run()
     if not search.best():
@@ -76,7 +73,7 @@ def plan(scenario: Scenario, library: Library, workers: Workers, progress: Advan
 def _plan(
     scenario: Scenario, goal: Goal, trial: Trial, best: Trial | None, plain: Trial | None, stored_dtype: str
 ) -> Plan:
-    design, bill = trial.design, trial.bill
+    design, fleet, bill = trial.design, trial.design.resized(trial.counts), trial.bill
     accepted = goal.accepted
     # A steady fleet that keeps up serves what it is offered, which a run shows only up to chance.
     keeps_up = goal.workload.is_open_loop and not trial.overloaded
@@ -102,8 +99,8 @@ def _plan(
         operational_gco2e_per_hour=known(bill.operational_g_per_hour),
         saving_over_single_type=saving,
         binding_limit=binding,
-        pools=[_pool(scenario, goal, each, stored_dtype) for each in design.resized(trial.counts).pools],
-        scenario=_replay_options(scenario, goal, trial),
+        pools=[_pool(scenario, goal, each, stored_dtype) for each in fleet.pools],
+        scenario=replay_options(scenario, goal, fleet, trial.load, trial.requests),
     )
 
 
@@ -139,18 +136,3 @@ def _binding_limit(goal: Goal, trial: Trial) -> str:
     if trial.rejected:
         return "max_model_len"
     return full if full and (could_meet or trial.overloaded) else worst or "max_devices"
-
-
-def _replay_options(scenario: Scenario, goal: Goal, trial: Trial) -> dict[str, Any]:
-    """The options with which `simulate` replays the trial's fleet."""
-    searched = {*PlanOptions.model_fields, "hardware", "weight_dtype", "kv_dtype"}
-    options = {name: value for name, value in scenario.given().items() if name not in searched}
-    if goal.closed:
-        options["concurrency"] = math.ceil(trial.load - 1e-9)
-    elif goal.load is None or not goal.has_trace:
-        options["rate"] = trial.load
-    if not goal.has_trace:  # with a rate and no count, `simulate` runs until it is steady
-        options["requests"] = min(trial.requests, MOST_REQUESTS) if goal.closed else None
-    fleet = trial.design.resized(trial.counts)
-    replay = Scenario().updated(options | options_of(fleet, [pool.options for pool in fleet.pools]))
-    return {written(name): value for name, value in replay.given().items()}

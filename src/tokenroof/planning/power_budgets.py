@@ -9,8 +9,8 @@ import numpy as np
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
 from tokenroof.cost.power import power_limit
+from tokenroof.deploy.goal import Goal
 from tokenroof.planning.fleet_designs import FleetDesign
-from tokenroof.planning.goal import Goal
 from tokenroof.planning.replica_counts import largest
 from tokenroof.planning.trials import Trial, TrialRunner
 from tokenroof.serving.overload import verdict_of

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tokenroof.deploy.goal import Goal
 from tokenroof.planning.fleet_designs import FleetDesign, ReplicaCounts
-from tokenroof.planning.goal import Goal
 from tokenroof.planning.trials import Trial, TrialRunner
 from tokenroof.scenario.parsers import MOST_REPLICAS
 

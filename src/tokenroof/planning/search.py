@@ -8,9 +8,9 @@ from itertools import islice, product
 from tokenroof.base.workers import Advance, Workers
 from tokenroof.cost.kv_transfer import can_transfer
 from tokenroof.deploy.fleet import Role
+from tokenroof.deploy.goal import Goal
 from tokenroof.planning.candidates import Candidate, batch_limits
 from tokenroof.planning.fleet_designs import FleetDesign
-from tokenroof.planning.goal import Goal
 from tokenroof.planning.mixed_fleets import MixTask, mix
 from tokenroof.planning.near_misses import by_distance, lowest_latency_trial, most_promising
 from tokenroof.planning.replica_counts import (

@@ -9,8 +9,8 @@ import numpy as np
 from tokenroof.base.arrays import Values
 from tokenroof.cost.bill import Bill
 from tokenroof.deploy.fleet import Fleet, scaled_down
+from tokenroof.deploy.goal import MOST_TRIAL_REQUESTS, Goal
 from tokenroof.planning.fleet_designs import FleetDesign, ReplicaCounts
-from tokenroof.planning.goal import MOST_REQUESTS, Goal
 from tokenroof.serving.engine_pools import EnginePool, start_engines
 from tokenroof.serving.overload import verdict_of
 from tokenroof.serving.request_times import Times, pool_numbers
@@ -29,7 +29,7 @@ _ROUGH_DIVISOR, _FINE_FROM = 4, 12
 _BATCHES, _STANDARD_ERRORS = 8, 2.5
 # A final wait of this share of the run might be an overload under another seed.
 _DOUBTFUL_BACKLOG = 0.01
-_LONGEST_TRIAL = 8 * MOST_REQUESTS  # for a fleet that is slow to fill
+_LONGEST_TRIAL = 8 * MOST_TRIAL_REQUESTS  # for a fleet that is slow to fill
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +95,7 @@ class TrialRunner:
         # Where one more replica is a large step, a longer run that narrows the margin is worth its time.
         coarse = goal.load is not None and min(counts) < _FINE_FROM
         if coarse and not trial.overloaded and self._ratio_without_margin(trial) <= 1 < trial.slo_ratio:
-            return self._run_trial(counts, load, part, max(requests, min(4 * requests, MOST_REQUESTS)))
+            return self._run_trial(counts, load, part, max(requests, min(4 * requests, MOST_TRIAL_REQUESTS)))
         return trial
 
     def scaled_down(self, counts: ReplicaCounts, load: float) -> ReplicaCounts:
@@ -105,7 +105,9 @@ class TrialRunner:
         is_light = total <= _LIGHT_UP_TO and self.run_length(counts, counts, load) <= _LEAST_REQUESTS
         if total <= _WHOLE_UP_TO or is_light:
             return counts
-        affordable = MOST_REQUESTS / 2 / _LIFETIMES / max(pool.capacity.batch for pool in self.design.pools)
+        affordable = (
+            MOST_TRIAL_REQUESTS / 2 / _LIFETIMES / max(pool.capacity.batch for pool in self.design.pools)
+        )
         return scaled_down(counts, min(_PART, int(affordable)), _PART_MISMATCH)[0]
 
     def run_length(self, counts: ReplicaCounts, part: ReplicaCounts, load: float) -> int:
@@ -117,7 +119,7 @@ class TrialRunner:
         served = sum(count * pool.capacity.rate for count, _, pool in pools)
         running *= 1.0 if self.goal.closed else min(load / (served or load), 1.0)
         wanted = max(_LEAST_REQUESTS, _LIFETIMES * running, _TAIL_REQUESTS / (1 - self.goal.slo.quantile))
-        return max(self.goal.workload.count or 0, round(min(wanted, MOST_REQUESTS)))
+        return max(self.goal.workload.count or 0, round(min(wanted, MOST_TRIAL_REQUESTS)))
 
     def simulated(self, part: ReplicaCounts, fleet_load: float, scale: float, requests: int) -> Run:
         """Simulates `part`, which is the share `scale` of the fleet."""

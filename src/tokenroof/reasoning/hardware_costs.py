@@ -11,10 +11,11 @@ from tokenroof.base.errors import InputError
 from tokenroof.cost.power import idle_watts
 from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.steady_loads import Infeasible, Points
 from tokenroof.deploy.variants import after_first_prefill, offline, with_chosen_settings, without_cascade
 from tokenroof.reasoning.strategies import Stages
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Evaluation, Infeasible, Points, evaluate_rows
+from tokenroof.steady.estimator import Evaluation, evaluate_rows
 from tokenroof.steady.modes import admissible
 
 _METRICS = ("requests_per_s", "running_requests", "tpot_ms", "usd_per_request", "energy_j_per_request")

@@ -1,6 +1,7 @@
 """A View as text for the terminal. Lines break only between words, so no name is ever cut."""
 
 import math
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from textwrap import TextWrapper
@@ -27,6 +28,7 @@ from tokenroof.report.views import view_of
 Lines = Iterator[Text]
 
 _STYLES = {"plain": "bold", "good": "bold green", "warning": "bold yellow", "bad": "bold red"}
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[mu]?s|min|[kMGT]B|k?W|tok/s|requests/s)\b)")
 _VALUE_WIDTH, _SPARKLINE_WIDTH, _INDENT, _MOST_INDENT = 13, 25, 12, 26
 
 
@@ -38,7 +40,10 @@ def print_result(result: Result) -> None:
 
 
 def _view_lines(view: View, width: int) -> Lines:
-    yield from _prose(view.headline, width, _STYLES[view.tone])
+    # A long headline breaks between its subject and its answer.
+    subject, colon, answer = view.headline.rpartition(": ")
+    for line in [view.headline] if cell_len(view.headline) <= width else [subject + colon, answer]:
+        yield from _prose(line, width, _STYLES[view.tone])
     yield from _prose(view.subtitle, width)
     for finding in view.findings:
         yield from _prose(finding, width, _STYLES["warning"])
@@ -61,7 +66,8 @@ def _part(part: ViewPart, width: int) -> Lines:
         case Table() | Facts():
             yield from _prose(part.title, width, "bold")
             yield from _table(part, width) if isinstance(part, Table) else _facts(part, width)
-            yield from _prose(part.note, width, "dim")
+            if part.note:
+                yield from (Text(), *_prose(part.note, width, "dim"))
         case ShellCommand():  # never wrapped, so that it can be pasted
             yield from (Text(printable(part.title), "bold"), Text(printable(part.line), "cyan"))
         case PageOnly(sketch=Sparklines() as sketch):
@@ -139,4 +145,5 @@ def _aligned(rows: Sequence[Sequence[str]], sides: str) -> Lines:
 
 def _wrapped(text: str, width: int, hang: str = "") -> list[str]:
     wrapper = TextWrapper(max(width, 20), "", hang, break_long_words=False, break_on_hyphens=False)
-    return wrapper.wrap(printable(text))
+    joined = _BEFORE_UNIT.sub("\0", printable(text))  # `printable` leaves no such character in the text
+    return [line.replace("\0", " ") for line in wrapper.wrap(joined)]

@@ -24,6 +24,8 @@ MOST_REQUESTS = 10_000_000
 MOST_REPLICAS = 30_000
 MOST_DEVICES = 65_536
 MOST_DRAFT_TOKENS = 32
+# A simulation's tables have an entry for each context length and each count of tokens in a step.
+LONGEST_CONTEXT, MOST_STEP_TOKENS = 12_000_000, 2_000_000
 CACHED_PAST_PROMPT = (
     "cached-tokens (or a workload's shared prefix) exceeds input-tokens; it is part of the prompt, so give "
     "a lower --cached-tokens."

@@ -15,6 +15,7 @@ from tokenroof.cost.step import Batch
 from tokenroof.cost.step_table import TICKS_PER_S, StepTable, tabulate
 from tokenroof.deploy.fleet import Fleet, Pool, Role
 from tokenroof.devices.scaled_copies import share_of
+from tokenroof.scenario.parsers import LONGEST_CONTEXT, MOST_STEP_TOKENS
 from tokenroof.serving.core.kv_cache import KvCache, PrefixBlocks
 from tokenroof.serving.core.scheduler import Scheduler, SchedulerConfig
 from tokenroof.serving.core.schedulers import SCHEDULERS, ColocatedDecodeScheduler
@@ -22,9 +23,6 @@ from tokenroof.serving.tier_layout import tier_layout_of
 from tokenroof.workloads.requests import Requests
 from tokenroof.workloads.transforms import within_context
 
-# Tables have an entry for each context length and each count of tokens in a step.
-LONGEST_CONTEXT = 12_000_000
-MOST_STEP_TOKENS = 2_000_000
 # Prefill is limited by compute, so it is assumed to take only this much of its share of the memory bandwidth.
 _PREFILL_BANDWIDTH_USE = 0.5
 

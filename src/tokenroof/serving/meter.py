@@ -80,7 +80,7 @@ class Meter:
             tokens + (terms.tokens_per_decode - 1) * decodes,
             pooled + (terms.tokens_per_decode - 1) * pooled_decodes,
         )
-        seconds_per_unit = table.all_stages.attention_scale / TICKS_PER_S / batches
+        seconds_per_unit = table.all_stages.ticks_per_attention_unit / TICKS_PER_S / batches
         attention = [
             (summed(slopes.values()), row[name] * seconds_per_unit)
             for slopes, name in (

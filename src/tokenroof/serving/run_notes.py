@@ -10,7 +10,7 @@ from tokenroof.deploy.warnings import (
     round_warnings,
 )
 from tokenroof.deploy.workload import Workload
-from tokenroof.serving.engine_pools import LONGEST_CONTEXT
+from tokenroof.scenario.parsers import LONGEST_CONTEXT
 from tokenroof.serving.overload import Verdict
 from tokenroof.serving.request_times import Times
 from tokenroof.serving.run import Run, longest_context
@@ -68,7 +68,7 @@ def run_warnings(
         yield verdict_note(run, times, verdict, workload)
     if workload.runs_until_steady and steady is None and times.served.any():
         yield (
-            f"The fleet is not steady after {len(requests):,} requests, so the figures include the ramp-up "
+            f"The fleet is not steady after {len(requests):,} requests, so the results include the ramp-up "
             "and the drain; give a larger --requests."
         )
     if run.share < 1:

@@ -8,8 +8,9 @@ import numpy as np
 
 from tokenroof.base.arrays import Values
 from tokenroof.cost.memory import MemoryBudget
+from tokenroof.deploy.steady_loads import Lengths
 from tokenroof.steady.metrics import BOTTLENECKS
-from tokenroof.steady.modes import Lengths, SteadyState, steady_rate
+from tokenroof.steady.modes import SteadyState, steady_rate
 
 # Where requests queue behind a limit, it is the bottleneck if doubling it serves this much more.
 _WORTH_RAISING = 1.05

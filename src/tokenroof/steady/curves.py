@@ -4,9 +4,10 @@ import numpy as np
 
 from tokenroof.base.arrays import Values
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.steady_loads import Points
 from tokenroof.scenario.scenario import Scenario
 from tokenroof.steady.estimate import Estimate
-from tokenroof.steady.estimator import Evaluation, Points, evaluate, evaluate_scenario
+from tokenroof.steady.estimator import Evaluation, evaluate, evaluate_scenario
 from tokenroof.steady.step_times import StepTime, step_times
 
 _POINTS = 28

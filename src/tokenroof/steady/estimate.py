@@ -8,9 +8,10 @@ from tokenroof.base.arrays import known
 from tokenroof.base.results import Result
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.remedies import Remedy, remedies_for_one_request
+from tokenroof.deploy.steady_loads import Infeasible, Points
 from tokenroof.deploy.summary import MemoryUse, Settings, memory_use, settings_of
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Infeasible, Points, concurrency_of, evaluate_scenario
+from tokenroof.steady.estimator import concurrency_of, evaluate_scenario
 from tokenroof.steady.metrics import Metrics
 from tokenroof.steady.speculation import SpeculationGain, speculation_gain
 from tokenroof.steady.step_times import StepTime, step_times

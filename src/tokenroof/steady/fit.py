@@ -10,10 +10,10 @@ from tokenroof.cost.memory import memory_budget
 from tokenroof.cost.parallelism import Sharding, most_devices, possible_tp
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.remedies import Remedy, first_fitting, remedies
+from tokenroof.deploy.steady_loads import Points, workload_faults
 from tokenroof.deploy.summary import MemoryUse, Settings, memory_use, settings_of
 from tokenroof.deploy.warnings import OVERSTATED_CAPACITY, past_context
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.steady.estimator import Points, workload_faults
 
 USUAL_CONTEXTS = (2048, 8192, 32768, 131072, 1048576)
 

@@ -8,7 +8,8 @@ from tokenroof.base.arrays import Values
 from tokenroof.cost.power import idle_watts
 from tokenroof.cost.rounds import TimeBreakdown
 from tokenroof.deploy.fleet import Pool
-from tokenroof.steady.modes import Lengths, SteadyState
+from tokenroof.deploy.steady_loads import ApiPrices, Lengths
+from tokenroof.steady.modes import SteadyState
 
 BOTTLENECKS = (*TimeBreakdown._fields, "kv_capacity", "max_num_seqs", "max_num_batched_tokens")
 
@@ -89,15 +90,6 @@ def interval_metrics(metrics: dict[str, Values], factors: dict[str, float]) -> d
             f"{name}_high": metrics[name] * factors[kind],
         }
     return intervals
-
-
-@dataclass(frozen=True)
-class ApiPrices:
-    """An API's prices in $/1M tokens, to compare with. None is a price that is not given."""
-
-    input: float | None
-    cached: float | None
-    output: float | None
 
 
 def cost_metrics(

@@ -14,6 +14,7 @@ from tokenroof.cost.placement import Placement
 from tokenroof.cost.read_costs import ReadCost, read_costs_of
 from tokenroof.cost.rounds import Load, RoundCost, price_round
 from tokenroof.cost.step import Batch
+from tokenroof.deploy.steady_loads import Lengths
 from tokenroof.devices.device import TensorClass
 from tokenroof.workloads.presets import REQUESTS_PER_CLIENT, UNIFORM_MEAN, UNIFORM_WIDTH
 
@@ -22,16 +23,6 @@ _LENGTH_DEVIATION = UNIFORM_WIDTH / 12**0.5 / UNIFORM_MEAN
 # Such requests drift only slowly out of their opening wave, so one sees others arrive about twice as densely
 # as the mean. These shares of the time, each with its density of arrivals, give that.
 _BUNCHING = ((1 / 3, 2.4), (2 / 3, 0.3))
-
-
-class Lengths(NamedTuple):
-    input_tokens: Values
-    output_tokens: Values
-    cached_tokens: Values
-
-    @property
-    def context(self) -> Values:
-        return self.input_tokens + self.output_tokens
 
 
 class Phase(NamedTuple):

@@ -15,9 +15,9 @@ from tokenroof.base.tables.headers import unused_columns
 from tokenroof.base.tables.reader import read_table, table_of
 from tokenroof.base.tables.table import InputTable, as_text
 from tokenroof.base.units import DOLLAR_SIGN
+from tokenroof.deploy.steady_loads import Points, RowIndices
 from tokenroof.scenario.parsers import flag_name, is_override, row_options, written
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario, beside, is_in_dollars, option_name
-from tokenroof.steady.estimator import Points, RowIndices
 from tokenroof.steady.point_columns import COLUMNS, column_hints, override_path, spellings
 from tokenroof.workloads.presets import PRESETS
 

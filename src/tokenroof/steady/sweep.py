@@ -14,9 +14,10 @@ from tokenroof.base.errors import InputError
 from tokenroof.base.results import Result
 from tokenroof.base.workers import Workers, in_process
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.steady_loads import Infeasible, RowIndices
 from tokenroof.scenario.parsers import is_override
 from tokenroof.scenario.scenario import PATH_OPTIONS, Scenario
-from tokenroof.steady.estimator import Evaluation, Infeasible, RowIndices, evaluate_rows
+from tokenroof.steady.estimator import Evaluation, evaluate_rows
 from tokenroof.steady.point_columns import COLUMNS
 from tokenroof.steady.points import PointTable
 from tokenroof.steady.sweep_results import ResultColumns
@@ -97,7 +98,7 @@ def _rows_of_parts(table: PointTable) -> list[RowIndices]:
 def _results(scenario: Scenario, settings: Sequence[str], task: tuple[PointTable, Library]) -> ResultColumns:
     table, library = task
     results = ResultColumns(table.frame.height, settings)
-    for outcome in outcomes(scenario, table, library):
+    for outcome in evaluate_table(scenario, table, library):
         if isinstance(outcome, Evaluation):
             results.record(outcome)
         else:
@@ -135,7 +136,9 @@ def _read_ahead(scenario: Scenario, part: PointTable, whole: Library) -> Library
     return library
 
 
-def outcomes(scenario: Scenario, table: PointTable, library: Library) -> Iterator[Evaluation | Infeasible]:
+def evaluate_table(
+    scenario: Scenario, table: PointTable, library: Library
+) -> Iterator[Evaluation | Infeasible]:
     """Evaluates every row of the table, or gives the reason why it cannot be evaluated."""
     points, faults = table.workloads(scenario)
     scenario = scenario.with_workload_as_lengths()

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from tokenroof.base.arrays import Values
-from tokenroof.steady.estimator import Evaluation, Infeasible, RowIndices
+from tokenroof.deploy.steady_loads import Infeasible, RowIndices
+from tokenroof.steady.estimator import Evaluation
 from tokenroof.steady.metrics import BOTTLENECKS, METRICS
 
 _UNKNOWN_COUNT = -1

@@ -67,3 +67,8 @@ ROUTERS: dict[str, Callable[[int], Router]] = {
     "least-load": least_load,
     "prefix-affinity": prefix_affinity,
 }
+
+
+def splits_prefixes(router: str) -> bool:
+    """Whether each replica sees only its own share of the prefixes, so a scaled-down fleet needs fewer."""
+    return ROUTERS[router] is prefix_affinity

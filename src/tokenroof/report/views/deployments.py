@@ -107,7 +107,7 @@ def memory_table(memory: MemoryUse) -> Table:
     holds = f"KV capacity: {counted(memory.kv_tokens, 'token')}, {counted(memory.max_concurrency, 'request')}"
     notes = {"KV free": holds, "working": "activations and runtime", "not used": "left alone by the engine"}
     rows = [
-        (name, format_bytes(size), share(size, capacity), notes.get(name, ""))
+        (f"  {name}", format_bytes(size), share(size, capacity), notes.get(name, ""))
         for name, size in memory_sizes(memory).items()
         if has_room or size
     ]

@@ -130,8 +130,8 @@ def _costs(estimate: Estimate) -> Facts:
 def _step_table(steps: Sequence[StepTime]) -> Table:
     """The kinds of step side by side, with the bottleneck of each part."""
     by_share = sorted(steps, key=lambda step: -step.share_of_run)
-    rows = {part.name: [part.name] for step in by_share for part in step.parts}
-    header, total = ["Time per step"], ["total"]
+    rows = {part.name: [f"  {part.name}"] for step in by_share for part in step.parts}
+    header, total = ["Time per step"], ["  total"]
     for step in steps:
         header += [step.name, share(step.share_of_run), "of the run"]
         total += [duration(step.time_ms), "", counted(step.decode_tokens + step.prefill_tokens, "token")]

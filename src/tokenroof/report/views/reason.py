@@ -21,7 +21,7 @@ _COST_NAMES = {
     "e2e_s": "seconds",
 }
 _MORE = "--samples, --verifier, --beam-width, --chunk-tokens and --turns each add a strategy."
-_TIMES_NOTE = " First visible is the time to the first token that the user sees."
+_TIMES_NOTE = "First visible is the time to the first token that the user sees. "
 _FRONTIER_NOTE = (
     "A problem that costs more than the budget goes unanswered and counts as wrong. Intervals come from "
     "resampling the problems, and wins is the share of resamples in which no other model does better."
@@ -135,7 +135,7 @@ def _strategies(result: Reasoning) -> list[ViewPart]:
     several = len(result.strategies) > 1
     return [
         PageOnly(lambda: [_comparison_chart(result)] if several else []),
-        Table(_strategy_rows(result), title=title, note=overtaking + _TIMES_NOTE * bool(result.hardware)),
+        Table(_strategy_rows(result), title=title, note=_TIMES_NOTE * bool(result.hardware) + overtaking),
         Facts(legend if several else legend | {"More": _MORE}),
     ]
 

@@ -127,7 +127,7 @@ def _basis(result: WhatIf) -> str:
     lengths += f" ({side.mode})"
     if result.objective:
         return f"{lengths}; {'each side ' * bool(result.change)}at its {_OBJECTIVES[result.objective]}"
-    return lengths + "; both sides at one sharding" * bool(result.change and result.fits)
+    return lengths + "; the same sharding before and after" * bool(result.change and result.fits)
 
 
 def _way_to_break_even(result: WhatIf) -> list[ViewPart]:

@@ -90,7 +90,9 @@ class DecodingOptions(Options):
 
 
 class DeploymentOptions(DecodingOptions, ModelOptions):
-    hardware: Text = option(None, "The device: a catalog name or a FILE.toml.")
+    hardware: Text = option(
+        None, "The device: a catalog name or a FILE.toml. It is required, except in plan and reason."
+    )
     with_: Annotated[list[str], TECHNOLOGIES] = option(
         [],
         "Add a technology to the device, as NAME or NAME:KEY=VALUE,..., such as hbf:stacks=2. The names are "

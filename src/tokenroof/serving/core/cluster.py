@@ -12,7 +12,8 @@ from tokenroof.serving.core.request import Request
 from tokenroof.serving.core.request_log import RequestLog
 from tokenroof.workloads.routers import RoutedRequest, Router
 
-# An event is a time and a replica's number in one integer, which sorts faster than a tuple.
+# An event is the end of a replica's step or decode run. Its time and the replica's number are packed into one
+# integer, which sorts faster than a tuple.
 _NUMBER_BITS = 16
 _NUMBER_MASK = (1 << _NUMBER_BITS) - 1
 _NEVER = 1 << 126
@@ -25,9 +26,9 @@ Arrivals = Iterator[tuple[int, Request]]
 class KvTransfer(NamedTuple):
     """The link that moves a request's KV cache from a prefill replica to a decode replica."""
 
-    cache_bytes: Sequence[int]  # For each context, one of the sender's devices sends this much.
+    cache_bytes: Sequence[int]  # Bytes that each sending device sends, indexed by context length.
     ticks_per_byte: float
-    trailing_bytes: int  # At most this much can be sent only after the prefill ends.
+    trailing_bytes: int  # Bytes of the last layers, which cannot be sent until the prefill has ended.
     setup_ticks: int
 
 
@@ -38,7 +39,7 @@ class ClusterLayout:
     replicas: Sequence[Replica]
     entry: range
     decode: range = range(0)
-    mixed: range = range(0)  # These run both phases, for the prompts that would have to queue.
+    mixed: range = range(0)
     transfer: KvTransfer | None = None  # Colocated replicas need none, because they share a KV cache.
     request_ticks: int  # A request takes this long from the client to the scheduler.
     longest_context: int  # Longer requests are rejected.
@@ -50,7 +51,7 @@ class Cluster:
         self.prefill_replicas = layout.decode.start  # The prefill-only replicas have the lowest numbers.
         self.colocated = bool(layout.decode) and not layout.transfer
         self.loads = [0] * len(layout.replicas)  # A replica's load is its number of unfinished requests.
-        self.prompt_tokens = [0] * len(layout.replicas)  # A prefill replica has these left to prefill.
+        self.prompt_tokens = [0] * len(layout.replicas)  # Tokens still to prefill, for each replica.
         self.link_free_at = [0] * len(layout.replicas)
         self.events: list[int] = []
         # An entry has the time of arrival, a serial number that breaks ties, the replica and the request.
@@ -99,7 +100,8 @@ class Cluster:
         while events and events[0] <= last:
             event = heappop(events)
             replica = self.layout.replicas[number := event & _NUMBER_MASK]
-            if replica.end == event >> _NUMBER_BITS:  # Otherwise an arrival has shortened its decode run.
+            # An event is out of date if a new request has made the decode run end earlier.
+            if replica.end == event >> _NUMBER_BITS:
                 replica.advance(until, leaving)
                 if replica.end != IDLE:
                     heappush(events, replica.end << _NUMBER_BITS | number)
@@ -108,7 +110,7 @@ class Cluster:
                     leaving.clear()
 
     def _run_in_order(self, until: int) -> None:
-        """Take all events in order of time. A step that ends goes before an arrival at the same tick."""
+        """Take all events in order of time. If a step ends as a request arrives, handle the step first."""
         events, in_transit = self.events, self.in_transit
         while True:
             arrival = in_transit[0][0] if in_transit else _NEVER
@@ -159,7 +161,7 @@ class Cluster:
                     f"the router chose {number!r}; return a replica from 0 to {layout.entry[-1]}."
                 )
             number = int(number)
-            # As in the Splitwise paper, a prompt that would wait a step goes to an emptier mixed replica.
+            # If a whole token budget of prompts is already waiting there, try the mixed replicas too.
             if layout.mixed and self.prompt_tokens[number] >= layout.replicas[number].token_budget:
                 number = min((number, *layout.mixed), key=self._prompts)
             self.prompt_tokens[number] += request.input_tokens

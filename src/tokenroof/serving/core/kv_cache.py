@@ -1,4 +1,4 @@
-"""The KV cache of one rank: the bytes that requests use, and the prefixes that are cached in the rest."""
+"""The KV cache of one rank: the bytes that requests use, and the prefixes that are cached in free space."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -10,11 +10,15 @@ from tokenroof.serving.core.request import Request
 
 @dataclass(frozen=True, slots=True)
 class PrefixBlocks:
-    """Prefixes are cached in blocks of the size that the trace uses, whatever the engine's page size is."""
+    """The sizes of one block of a cached prefix.
+
+    Running requests share a block only in the full-attention layers. In a sliding-window layer, each has its
+    own window. An unused block is kept for all layers, so that a later request can start from it.
+    """
 
     tokens: int
-    shared_bytes: int  # Running requests share only the layers whose cache keeps growing.
-    cached_bytes: int  # An unused block keeps all layers, because a later hit needs the sliding windows too.
+    shared_bytes: int  # Bytes in the full-attention layers.
+    cached_bytes: int  # Bytes in all layers.
     offload_blocks: int = 0  # The offload tier, such as host memory, holds this many evicted blocks.
     fetch_ticks: int = 0  # It takes this long to bring one of them back.
 
@@ -41,7 +45,7 @@ class KvCache:
         self.offloaded: OrderedDict[int, None] = OrderedDict()
 
     def evict(self) -> None:
-        """Evict the blocks that the growth of `used` has overwritten. This must run before `used` falls."""
+        """Evict the unused blocks that no longer fit in free space. This must run before `used` falls."""
         unused, offloaded, blocks = self.unused, self.offloaded, self.blocks
         for _ in range(len(unused) - max(self.capacity - self.used, 0) // blocks.cached_bytes):
             block, _ = unused.popitem(last=False)
@@ -61,12 +65,12 @@ class KvCache:
         return PrefixHit(*counts)
 
     def share(self, request: Request, count: int) -> None:
-        """Put the request's first `count` blocks in the prefix cache, and free the copies of those in use."""
+        """Put the request's first `count` blocks in the prefix cache."""
         ref_counts, duplicates = self.ref_counts, 0
         for block in request.prefix[request.shared_blocks : count]:
             if block in ref_counts:
                 ref_counts[block] += 1
-                duplicates += 1
+                duplicates += 1  # Another request already uses the block, so this request's copy is freed.
             else:
                 ref_counts[block] = 1
                 self.unused.pop(block, None)

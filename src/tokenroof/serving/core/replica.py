@@ -19,7 +19,7 @@ IDLE = -1
 
 
 class Replica:
-    """The first step that starts after a request arrives sees it. An idle replica starts one tick later."""
+    """A new request is first considered when the next step starts. An idle replica starts one tick later."""
 
     def __init__(self, table: "StepTable", microbatches: Sequence[Sequence[Scheduler]]) -> None:
         """Each microbatch has a scheduler for each rank. All microbatches of a rank share its KV cache."""
@@ -90,7 +90,7 @@ class Replica:
             return
         steps = 1
         if repeatable:
-            steps = min(batch.steps_to_event() for batch in batches if batch.decodes)
+            steps = min(batch.steps_to_milestone() for batch in batches if batch.decodes)
             steps = self.steps_that_fit(min(steps, *(each.stable_steps() for each in self.schedulers)))
         first, slope, steps = self.timer.decode_run(steps)
         self.start, self.first_ticks, self.slope, self.steps = now, first, slope, steps

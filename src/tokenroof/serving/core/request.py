@@ -16,16 +16,17 @@ class Request:
         self.index = index
         self.input_tokens = input_tokens
         self.final_context = input_tokens + output_tokens - 1  # The last token is never fed back.
-        self.cached_tokens = cached_tokens  # The trace may state a prefix cache hit.
+        self.cached_tokens = cached_tokens  # Prompt tokens that the trace marks as already cached.
         self.prefix = prefix  # These are the ids of the prompt's blocks.
-        # The next three are not updated while the request decodes, so that a step need not visit it.
+        # The next three are not updated while the request decodes, so that steps need no loop over requests.
         self.generated_tokens = self.computed_tokens = self.kv_bytes = 0
         self.reserved = False  # This is true if `kv_bytes` already has room for the whole output.
         self.shared_blocks = 0  # This many blocks of the prefix are in the prefix cache.
-        # After a preemption, its pages stay cached until the bytes ever allocated reach this watermark.
+        # A preempted request's pages stay cached until other requests overwrite them. The last of them is
+        # gone when the total bytes ever allocated in the KV cache reach this number.
         self.eviction_watermark = 0
 
-    preempted_tokens: int  # It had computed this many when it was preempted.
+    preempted_tokens: int  # The tokens that it had computed when it was preempted.
     last_token_at: int  # This is not updated while it decodes either.
     # `RunningBatch` sets the rest when the request starts to decode.
     serial: int

@@ -21,8 +21,8 @@ class RequestLog:
         self.arrived, self.admitted, self.first_token, self.done = (
             array("d", [nan]) * requests for _ in range(4)
         )
-        self.waited = array("d", [0.0]) * requests  # This is its longest wait in a queue after a token.
+        self.waited = array("d", [0.0]) * requests  # The longest wait in a queue after the first token.
         self.hit_tokens, self.preemptions = (array("q", [0]) * requests for _ in range(2))
-        self.replica = array("q", [0]) * requests  # This replica served it last.
+        self.replica = array("q", [0]) * requests  # The replica that served the request last.
         self.long_gaps = array("d")  # Each is the time between two tokens of a request that was interrupted.
-        self.pauses = array("d")  # Each is a triple: a token's time, the next one's, and how many requests.
+        self.pauses = array("d")  # For each pause of the decodes: its start, its end and its requests.

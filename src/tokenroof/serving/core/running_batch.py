@@ -1,7 +1,8 @@
-"""The requests that run in one batch. This module keeps count, and a `Scheduler` makes every decision.
+"""The requests that run in one batch. This module only tracks totals. A `Scheduler` makes every decision.
 
-A step never visits the decoding requests. Each one's context rises by one in every decode step, so their
-attention time and new pages follow from the step number, and a heap says at which step each one finishes.
+The simulator does not loop over the decoding requests in each step. Each one's context rises by one in every
+decode step, so their attention time and new pages follow from the step number. A heap of milestones says at
+which step each one finishes.
 """
 
 from bisect import bisect_left
@@ -16,27 +17,28 @@ from tokenroof.serving.core.request_log import RequestLog
 if TYPE_CHECKING:
     from tokenroof.cost.step_table import ContextTable
 
-# An event is a step number and a request's serial number in one integer, which sorts faster than a tuple.
+# At a milestone, a request finishes or its context passes a boundary, such as a sliding window's size. The
+# step number and the request's serial number are packed into one integer, which sorts faster than a tuple.
 SERIAL_BITS = 30
 SERIAL_MASK = (1 << SERIAL_BITS) - 1
 
 
 class RunningBatch:
-    def __init__(self, contexts: "ContextTable", kv: KvCache, log: RequestLog, prefill_only: bool) -> None:
-        self.contexts, self.kv, self.log, self.prefill_only = contexts, kv, log, prefill_only
+    def __init__(self, by_context: "ContextTable", kv: KvCache, log: RequestLog, prefill_only: bool) -> None:
+        self.by_context = by_context  # One request's attention time and KV bytes, indexed by context length.
+        self.kv, self.log, self.prefill_only = kv, log, prefill_only
         self.decoding: dict[int, Request] = {}  # The keys are serial numbers, which rise with each request.
         self.prefilling: Request | None = None  # At most one prompt is partly prefilled.
         self.last_serial = 0
         self.step = 0  # This counts only the steps for which the scheduler calls `run_decodes`.
-        # At an event a request finishes, or its context passes a boundary, such as a sliding window's size.
-        self.events: list[int] = []
+        self.milestones: list[int] = []
         self.attention_base = self.attention_slope = 0  # The decodes' attention time is base + slope * step.
         # `new_pages[step % page_tokens]` has the bytes that a step allocates, and `page_bytes` is their sum.
         # The list holds two copies, so that consecutive steps are always one slice.
-        self.page_tokens, self.page_bytes = contexts.page_tokens, 0
-        self.new_pages = [0] * 2 * contexts.page_tokens
+        self.page_tokens, self.page_bytes = by_context.page_tokens, 0
+        self.new_pages = [0] * 2 * by_context.page_tokens
         self.paused_at = 0  # If the decodes have missed a step, this is the time of their last token.
-        self.resumed: list[Request] = []  # These decodes had their last token at some other time.
+        self.resumed: list[Request] = []  # Requests that just joined the decodes, after a wait of their own.
 
         # The rest describes the planned step.
         self.runs_decodes = False
@@ -58,19 +60,20 @@ class RunningBatch:
 
     def add_chunk(self, request: Request, budget: int) -> bool:
         """Prefill up to `budget` more tokens in the planned step. Return False if their pages do not fit."""
-        contexts, kv = self.contexts, self.kv
+        by_context, kv = self.by_context, self.kv
         start, prompt = request.computed_tokens, request.input_tokens + request.generated_tokens
         end = prompt if prompt - start <= budget else start + budget
         if not request.reserved:
-            size = contexts.cache_bytes[end]
+            size = by_context.cache_bytes[end]
             if (used := kv.used + (size - request.kv_bytes)) > kv.capacity:
                 return False
             kv.used, request.kv_bytes = used, size
         request.computed_tokens, self.repeatable = end, False
         self.chunks += 1
         self.prefill_tokens += end - start
+        # The second term takes away the attention of earlier chunks, and adds reading their KV cache.
         self.prefill_attention += floor(
-            contexts.prefill_attention[end] + contexts.chunk_start_attention[start]
+            by_context.prefill_attention[end] + by_context.chunk_start_attention[start]
         )
         if end < prompt:
             self.prefilling = request
@@ -91,7 +94,7 @@ class RunningBatch:
         self.repeatable = False
 
     def remove(self, request: Request, now: int) -> None:
-        """Take out a decoding request, or the partly prefilled one if the planned step has no chunk of it."""
+        """Remove a running request. If it is partly prefilled, the planned step must have no chunk of it."""
         self.repeatable = False
         if request is self.prefilling:
             self.prefilling = None
@@ -108,12 +111,14 @@ class RunningBatch:
         if not self.decoding:
             self.paused_at = 0
 
-    def steps_to_event(self) -> int:
-        """Count the decode steps up to the next event, the planned step included."""
-        events = self.events
-        while events[0] & SERIAL_MASK not in self.decoding:  # A removed request leaves its event behind.
-            heappop(events)
-        return (events[0] >> SERIAL_BITS) - self.step + 1
+    def steps_to_milestone(self) -> int:
+        """Count the decode steps up to the next milestone, the planned step included."""
+        milestones = self.milestones
+        while (
+            milestones[0] & SERIAL_MASK not in self.decoding
+        ):  # A removed request leaves its milestone behind.
+            heappop(milestones)
+        return (milestones[0] >> SERIAL_BITS) - self.step + 1
 
     def growth(self, steps: int) -> int:
         """Return the bytes of new pages in this many decode steps after the planned one."""
@@ -123,7 +128,7 @@ class RunningBatch:
 
     def advance(self, steps: int, now: int, leaving: list[Request]) -> None:
         """End the planned step or decode run. The requests that leave the batch are added to `leaving`."""
-        events, log = self.events, self.log
+        milestones, log = self.milestones, self.log
         if self.runs_decodes:
             self.step = step = self.step + steps
             if self.paused_at:
@@ -132,8 +137,8 @@ class RunningBatch:
             if self.resumed:
                 log.long_gaps.extend([now - each.last_token_at for each in self.resumed])
                 self.resumed.clear()
-            while events and events[0] >> SERIAL_BITS < step:
-                serial = heappop(events) & SERIAL_MASK
+            while milestones and milestones[0] >> SERIAL_BITS < step:
+                serial = heappop(milestones) & SERIAL_MASK
                 if request := self.decoding.get(serial):
                     context = request.context_offset + step - 1
                     self._untrack(request, context)
@@ -169,32 +174,35 @@ class RunningBatch:
         self.last_chunks.clear()
 
     def _track(self, request: Request, context: int, serial: int = 0) -> None:
-        """Add the request to the sums until its next event. The next decode step brings it to `context`."""
-        contexts, step, page = self.contexts, self.step, self.page_tokens
+        """Add the request to the sums until its next milestone. The next decode brings it to `context`."""
+        by_context, step, page = self.by_context, self.step, self.page_tokens
         if not serial:
             self.last_serial = request.serial = serial = self.last_serial + 1
             self.decoding[serial] = request
         request.context_offset = offset = context - step
-        boundary, slope, page_bytes = contexts.context_ranges[0]
+        boundary, slope, page_bytes = by_context.context_ranges[0]
         if context > boundary:
-            boundary, slope, page_bytes = contexts.context_ranges[bisect_left(contexts.boundaries, context)]
-        request.attention_base = base = contexts.decode_attention[context] - slope * step
+            boundary, slope, page_bytes = by_context.context_ranges[
+                bisect_left(by_context.boundaries, context)
+            ]
+        request.attention_base = base = by_context.decode_attention[context] - slope * step
         request.attention_slope = slope
         self.attention_base += base
         self.attention_slope += slope
         if not request.reserved:
-            request.page_bytes, place, new_pages = page_bytes, (1 - offset) % page, self.new_pages
-            new_pages[place] = new_pages[place + page] = new_pages[place] + page_bytes
+            # It needs a new page in each step where its context, offset + step, is 1 more than whole pages.
+            request.page_bytes, slot, new_pages = page_bytes, (1 - offset) % page, self.new_pages
+            new_pages[slot] = new_pages[slot + page] = new_pages[slot] + page_bytes
             self.page_bytes += page_bytes
         last = request.final_context if request.final_context < boundary else boundary
-        heappush(self.events, last - offset << SERIAL_BITS | serial)
+        heappush(self.milestones, last - offset << SERIAL_BITS | serial)
 
     def _untrack(self, request: Request, context: int) -> None:
-        """Take the request out of the sums. It has the pages of this context."""
+        """Take the request out of the sums, and set its `kv_bytes` to the size for `context` tokens."""
         self.attention_base -= request.attention_base
         self.attention_slope -= request.attention_slope
         if not request.reserved:
-            place, new_pages = (1 - request.context_offset) % self.page_tokens, self.new_pages
-            new_pages[place] = new_pages[place + self.page_tokens] = new_pages[place] - request.page_bytes
+            slot, new_pages = (1 - request.context_offset) % self.page_tokens, self.new_pages
+            new_pages[slot] = new_pages[slot + self.page_tokens] = new_pages[slot] - request.page_bytes
             self.page_bytes -= request.page_bytes
-            request.kv_bytes = self.contexts.cache_bytes[context]
+            request.kv_bytes = self.by_context.cache_bytes[context]

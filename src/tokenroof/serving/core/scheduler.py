@@ -19,7 +19,7 @@ class SchedulerConfig:
 
 
 class Scheduler:
-    """It decides what one batch does next. It is called at an event, and never for each token."""
+    """Decides what one batch does next. It is not called again for each step of a decode run."""
 
     def __init__(self, config: SchedulerConfig, batch: RunningBatch) -> None:
         self.config, self.batch, self.kv, self.log = config, batch, batch.kv, batch.log
@@ -27,7 +27,7 @@ class Scheduler:
         self.preempted = self.waiting  # A preempted request goes to the front of this queue.
 
     def enqueue(self, request: Request) -> bool:
-        """Queue a request. Return False only if it cannot change the plan, so that a decode run may go on."""
+        """Queue a request. Return True if it may change the next step, which ends any decode run."""
         self.waiting.append(request)
         return True
 
@@ -36,7 +36,7 @@ class Scheduler:
         raise NotImplementedError
 
     def stable_steps(self) -> int:
-        """Say for how many steps a plan that only decodes holds, the planned step included.
+        """Return how many steps in a row may repeat the planned step, if that step only decodes.
 
         The replica also schedules again when a request arrives or finishes, or the KV cache runs out.
         """
@@ -46,7 +46,7 @@ class Scheduler:
         """Start a request with a chunk of up to `budget` tokens. Return False if its prompt does not fit."""
         batch, kv, reserves = self.batch, self.kv, self.config.reserves_output
         prompt, hit = request.input_tokens + request.generated_tokens, None
-        needed = size = batch.contexts.cache_bytes[request.final_context if reserves else prompt]
+        needed = size = batch.by_context.cache_bytes[request.final_context if reserves else prompt]
         if request.prefix and not request.computed_tokens:
             # The last token is always computed, because the next token is sampled from its logits.
             hit = kv.look_up(request.prefix, min(prompt - 1, request.input_tokens))
@@ -58,7 +58,7 @@ class Scheduler:
             kv.used += size
         if request.computed_tokens:  # Its KV cache was sent by a prefill replica.
             if not reserves:
-                kv.used += batch.contexts.cache_bytes[request.computed_tokens + batch.runs_decodes]
+                kv.used += batch.by_context.cache_bytes[request.computed_tokens + batch.runs_decodes]
             self.resume(request, now)
             return True
         if hit:
@@ -71,7 +71,7 @@ class Scheduler:
             if hit or request.cached_tokens:
                 request.computed_tokens = max(request.computed_tokens, request.cached_tokens)
                 self.log.hit_tokens[request.index] = request.computed_tokens
-        if hit:  # This must follow `_readmit`, whose watermark has already counted the shared blocks.
+        if hit:  # Sharing changes `kv.used`, so it must come after `_readmit` has read that.
             kv.share(request, hit.on_device)
         return batch.add_chunk(request, budget)
 
@@ -83,6 +83,7 @@ class Scheduler:
     def preempt(self, request: Request, now: int) -> None:
         """Free all of a running request's KV cache, and queue the request to be computed again."""
         self.batch.remove(request, now)
+        # Freed pages are reused last. New allocations first fill all other free space, and then these pages.
         request.eviction_watermark = self.kv.capacity + self.kv.freed + request.kv_bytes
         request.preempted_tokens, request.computed_tokens = request.computed_tokens, 0
         self.kv.release(request)
@@ -95,7 +96,7 @@ class Scheduler:
             self._log_wait(request, now)
         if self.config.caches_prefixes:
             intact_bytes = request.eviction_watermark - self.kv.used - self.kv.freed
-            kept = bisect_right(self.batch.contexts.cache_bytes, intact_bytes) - 1
+            kept = bisect_right(self.batch.by_context.cache_bytes, intact_bytes) - 1
             kept = min(kept, request.preempted_tokens)
             request.computed_tokens = max(request.computed_tokens, kept - kept % self.batch.page_tokens)
 

@@ -23,9 +23,9 @@ class SingleBatchReplica(Replica):
         self.scheduler, batch = self.schedulers[0], self.batches[0]
         self.attention = 0  # This is the decodes' attention time in the first step.
         # `advance` unpacks these tuples, which is faster than reading as many attributes.
-        self.state = (self.scheduler, batch, batch.kv, batch.decoding, batch.events, batch.new_pages)
+        self.state = (self.scheduler, batch, batch.kv, batch.decoding, batch.milestones, batch.new_pages)
         self.tables = (
-            table.single_batch,
+            table.single_batch_ticks,
             table.decode_only,
             table.cpu_overhead,
             table.overlapped_cpu,
@@ -37,7 +37,7 @@ class SingleBatchReplica(Replica):
             self.interrupt(now)
 
     def advance(self, until: int, leaving: list[Request]) -> None:
-        scheduler, batch, kv, decoding, events, new_pages = self.state
+        scheduler, batch, kv, decoding, milestones, new_pages = self.state
         device_ticks, decode_only, cpu_overhead, overlapped_cpu, kernel_launches = self.tables
         page, step_log = batch.page_tokens, self.step_log
         start, now, steps = self.start, self.end, self.steps
@@ -54,7 +54,7 @@ class SingleBatchReplica(Replica):
                     if later >= page:
                         kv.used += later // page * batch.page_bytes
                 step_log += pack_steps(start, now, steps, 0, decodes, 0, attention, 0.0, kv.used)
-                if events[0] >> SERIAL_BITS < step + steps:
+                if milestones[0] >> SERIAL_BITS < step + steps:
                     batch.advance(steps, now, leaving)
                 else:
                     batch.step = step + steps
@@ -84,10 +84,10 @@ class SingleBatchReplica(Replica):
                 now += first + cpu_overhead[sequences]
             elif decodes:
                 if batch.repeatable:
-                    if (event := events[0]) & SERIAL_MASK in decoding:
-                        steps = (event >> SERIAL_BITS) - step + 1
+                    if (milestone := milestones[0]) & SERIAL_MASK in decoding:
+                        steps = (milestone >> SERIAL_BITS) - step + 1
                     else:
-                        steps = batch.steps_to_event()
+                        steps = batch.steps_to_milestone()
                     if steps > (stable := scheduler.stable_steps()):
                         steps = stable
                     if kv.used + batch.page_bytes * (steps // page + 1) > kv.capacity:

@@ -1,4 +1,9 @@
-"""How long a replica's planned step takes, and how long the later steps of a decode run take."""
+"""How long a replica's planned step takes, and how long the later steps of a decode run take.
+
+A step's time is a sum of terms from the `StepTable`. Some terms are fixed times, and the others are looked up
+by a count, such as the step's tokens. A batch sums its attention time in units that are converted to ticks
+here. With speculative decoding, each decode puts several tokens through the model (`tokens_per_decode`).
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -12,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class StepTimer:
-    """It times batches that step together. Each microbatch of a pipeline has one batch for each rank."""
+    """Computes the step time of batches that run together. Each microbatch has one batch for each rank."""
 
     def __init__(self, table: "StepTable", microbatches: Sequence[Sequence[RunningBatch]]) -> None:
         self.table, self.microbatches = table, microbatches
@@ -41,7 +46,7 @@ class StepTimer:
         if steps == 1:
             return first, 0, 1
         slope = self.ticks(1) - first
-        # The time is a maximum of linear functions, so it never returns to a slope that it has left.
+        # The slope can only increase, so a binary search finds the step where it first changes.
         if self.ticks(steps - 1) != first + slope * (steps - 1):
             steps = bisect_left(range(steps), True, key=lambda n: self.ticks(n) != first + slope * n)
         return first, slope, steps
@@ -57,7 +62,9 @@ def _on_devices(ticks: "DeviceTicks", ranks: Sequence[RunningBatch], later: int)
         if batch.chunks:
             slowest = max(slowest, prefill_ticks(ticks, batch, attention))
         else:
-            slowest = max(slowest, ticks.rank_decode(batch.decodes) + ticks.attention_scale * attention)
+            slowest = max(
+                slowest, ticks.rank_decode(batch.decodes) + ticks.ticks_per_attention_unit * attention
+            )
     return slowest + ticks.all_ranks(decodes, prefill_tokens)
 
 
@@ -73,9 +80,9 @@ def prefill_ticks(ticks: "DeviceTicks", batch: RunningBatch, decode_attention: i
         + ticks.rounds[decodes]  # This is what speculative decoding or diffusion adds.
         + ticks.per_prompt * prompts
         + ticks.per_sequence * (decodes + batch.chunks)
-        + (ticks.any_decode if decodes else 0)
-        + ticks.any_prefill
+        + (ticks.fixed_decode if decodes else 0)
+        + ticks.fixed_prefill
         + ticks.logits[decodes + prompts]
-        + ticks.attention_scale * (decode_attention + batch.prefill_attention)
+        + ticks.ticks_per_attention_unit * (decode_attention + batch.prefill_attention)
         + ticks.tokens[ticks.tokens_per_decode * decodes + batch.prefill_tokens]
     )

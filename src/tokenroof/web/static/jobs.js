@@ -38,7 +38,7 @@ export function jobTab(command, { action, advice }) {
     {},
     `The scenario has changed since this answer. Choose “${action}” again.`,
   );
-  const question = () => JSON.stringify(optionsFor(command, state));
+  const optionsText = () => JSON.stringify(optionsFor(command, state));
   let isOpen = () => false;
   let started, drawn;
 
@@ -53,7 +53,7 @@ export function jobTab(command, { action, advice }) {
 
   function begin(cleared = job.state === "running" && stop()) {
     const options = optionsFor(command, state);
-    job = { question: question(), uploadCount };
+    job = { optionsText: optionsText(), uploadCount };
     follow(Promise.resolve(cleared).then(() => run(command, options)));
   }
 
@@ -67,7 +67,7 @@ export function jobTab(command, { action, advice }) {
     update({ state: "running", progress: null });
     try {
       update(await first);
-      if (job === own) sessionStorage.setItem(command, JSON.stringify({ id: own.id, question: own.question }));
+      if (job === own) sessionStorage.setItem(command, JSON.stringify({ id: own.id, optionsText: own.optionsText }));
       while (own.state === "running")
         update({ ...(await poll(own.id, () => update({ isCutOff: true }))), isCutOff: false });
     } catch (error) {
@@ -78,7 +78,7 @@ export function jobTab(command, { action, advice }) {
 
   function draw() {
     const running = job.state === "running";
-    const current = job.question === question();
+    const current = job.optionsText === optionsText();
     const hadFocus = document.activeElement === cancel;
     start.ariaDisabled = String(running);
     status.hidden = !running;

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,18 +11,20 @@ from tokenroof.architectures.model import Model
 from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
 from tokenroof.cost.bill import Bill
-from tokenroof.deploy.fleet import Pool
+from tokenroof.deploy.fleet import Fleet
+from tokenroof.deploy.fleet_options import options_of
+from tokenroof.deploy.searched_pools import SearchedPool
 from tokenroof.deploy.slo import Slo, slo_of
+from tokenroof.deploy.steady_loads import Lengths
 from tokenroof.deploy.workload import Workload, workload_of
-from tokenroof.scenario.options.traffic import ClusterOptions
+from tokenroof.scenario.options.traffic import ClusterOptions, PlanOptions
+from tokenroof.scenario.parsers import LONGEST_CONTEXT, MOST_REQUESTS, written
 from tokenroof.scenario.scenario import Scenario
-from tokenroof.serving.engine_pools import LONGEST_CONTEXT
-from tokenroof.steady.capacity import Capacity, capacity_of
-from tokenroof.steady.modes import Lengths
 from tokenroof.workloads import transforms
 from tokenroof.workloads.requests import Requests
+from tokenroof.workloads.routers import splits_prefixes
 
-MOST_REQUESTS = 60_000  # in one simulation of generated traffic
+MOST_TRIAL_REQUESTS = 60_000  # in one simulation of generated traffic
 _SEARCHED = set(ClusterOptions.model_fields) - {"router", "prefix_caching", "spill_to"}
 
 
@@ -87,10 +89,6 @@ class Goal:
         mean, long = (min(math.floor(each * self.hit_share), each - 1) for each in (prompt, long_prompt))
         return Lengths(prompt, output, mean), Lengths(long_prompt, 1.0, long)
 
-    def capacity(self, pool: Pool, rows: Values = True) -> Capacity:
-        """The pool's capacity for these requests of the sample."""
-        return capacity_of(pool, *self.lengths(rows), self.slo, self.workload.clients)
-
     def score(self, bill: Bill) -> float:
         """Lower is better. Fleets that serve the most traffic are told apart by their size."""
         carbon = bill.g_per_hour if self.counts_embodied else bill.operational_g_per_hour
@@ -101,7 +99,7 @@ class Goal:
         """The requests for this share of a fleet. A trace is always played whole."""
         workload = self.workload
         if not self.has_trace:
-            if self.router == "prefix-affinity" and self.sample.prefixes:  # replicas share them out
+            if splits_prefixes(self.router) and self.sample.prefixes:
                 workload = workload.reshaped(prefixes=math.ceil(len(set(self.sample.prefixes)) * share))
             return replace(workload, rate=None if self.closed else load, count=count).requests()
         if self.load is not None:
@@ -128,7 +126,7 @@ def goal_of(scenario: Scenario, model: Model) -> Goal:
             "serves, give --max-devices, --max-usd-per-hour or --max-kw and no rate."
         )
     workload = workload_of(scenario, default_rate=1.0 if objective == "traffic" else None)
-    sample = replace(workload, count=MOST_REQUESTS).requests()
+    sample = replace(workload, count=MOST_TRIAL_REQUESTS).requests()
     load = None
     if objective != "traffic" and not (load := scenario.concurrency or scenario.rate or sample.rate):
         raise InputError("the trace's requests all arrive at once; add --rate or --concurrency.")
@@ -148,3 +146,19 @@ def goal_of(scenario: Scenario, model: Model) -> Goal:
         searches_disaggregation=scenario.disaggregation,
         searches_mixed_fleets=scenario.mixed_fleet,
     )
+
+
+def replay_options(
+    scenario: Scenario, goal: Goal, fleet: Fleet[SearchedPool], load: float, requests: int
+) -> dict[str, Any]:
+    """The options with which `simulate` replays a planned fleet under this load."""
+    searched = {*PlanOptions.model_fields, "hardware", "weight_dtype", "kv_dtype"}
+    options = {name: value for name, value in scenario.given().items() if name not in searched}
+    if goal.closed:
+        options["concurrency"] = math.ceil(load - 1e-9)
+    elif goal.load is None or not goal.has_trace:
+        options["rate"] = load
+    if not goal.has_trace:  # with a rate and no count, `simulate` runs until it is steady
+        options["requests"] = min(requests, MOST_REQUESTS) if goal.closed else None
+    replay = Scenario().updated(options | options_of(fleet, [pool.options for pool in fleet.pools]))
+    return {written(name): value for name, value in replay.given().items()}

@@ -1,4 +1,4 @@
-"""Questions that could get a fleet which looks right and is not."""
+"""Goals that could get a fleet which looks right and is not."""
 
 import pytest
 from planning.plans import meets, planned, replayed

@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeVar
 from tokenroof.base.errors import InputError
 from tokenroof.cost.parallelism import check_sharding
 from tokenroof.deploy.deployments import deployment_of
+from tokenroof.deploy.goal import Goal
 from tokenroof.deploy.library import Library
+from tokenroof.deploy.searched_pools import SearchedPool, searched_pools
 from tokenroof.deploy.sites import site_of
 from tokenroof.deploy.variants import with_stored_dtypes
 from tokenroof.devices.catalog import catalog_names
-from tokenroof.planning.candidates import Candidate, candidate_pools
-from tokenroof.planning.goal import Goal
 from tokenroof.scenario.parsers import listed
 from tokenroof.scenario.scenario import Scenario
 
@@ -22,7 +22,7 @@ Amount = TypeVar("Amount")
 
 class DeviceChoices(NamedTuple):
     goal: Goal  # with what the devices decide about its objective
-    candidates: list[Candidate]
+    candidates: list[SearchedPool]
     warnings: list[str]
 
 
@@ -88,7 +88,7 @@ def device_choices(goal: Goal, scenario: Scenario, library: Library) -> DeviceCh
     candidates = [
         pool
         for name, each in scenarios.items()
-        for pool in candidate_pools(each, library, goal.longest_context, available.get(name, math.inf))
+        for pool in searched_pools(each, library, goal.longest_context, available.get(name, math.inf))
     ]
     if not candidates and scenario.tp:
         first = with_stored_dtypes(next(iter(scenarios.values())))

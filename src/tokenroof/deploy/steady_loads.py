@@ -1,0 +1,166 @@
+"""A scenario as steady loads, each with the pool that is chosen to serve it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenroof.base.arrays import Values
+from tokenroof.cost.memory import MemoryBudget
+from tokenroof.deploy.deployments import keeps_prefix_apart, with_cached_tokens
+from tokenroof.deploy.fleet import Pool
+from tokenroof.deploy.library import Library
+from tokenroof.deploy.pools import pool_choices, smallest_for
+from tokenroof.devices.device import Device
+from tokenroof.scenario.parsers import CACHED_PAST_PROMPT, EMPTY_PROMPT, IMAGES_PAST_PROMPT
+from tokenroof.scenario.scenario import Scenario
+
+RowIndices = NDArray[np.intp]
+
+
+class Lengths(NamedTuple):
+    input_tokens: Values
+    output_tokens: Values
+    cached_tokens: Values
+
+    @property
+    def context(self) -> Values:
+        return self.input_tokens + self.output_tokens
+
+
+class Points(NamedTuple):
+    """Workloads, as equally long arrays of floats. A concurrency that is not given is NaN."""
+
+    input_tokens: Values
+    output_tokens: Values
+    cached_tokens: Values
+    concurrency: Values
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> "Points":
+        return cls(*(np.array([getattr(scenario, name)], dtype=float) for name in cls._fields))
+
+    def take(self, rows: RowIndices) -> "Points":
+        return Points(*(column[rows] for column in self))
+
+    def at(self, concurrency: Values) -> "Points":
+        """This one workload at each concurrency."""
+        return self.take(np.zeros(len(concurrency), dtype=np.intp))._replace(concurrency=concurrency)
+
+    @property
+    def lengths(self) -> Lengths:
+        # The last token of a prompt is computed even when it is cached, because it yields the first logits.
+        return Lengths(
+            self.input_tokens, self.output_tokens, np.minimum(self.cached_tokens, self.input_tokens - 1)
+        )
+
+
+@dataclass(frozen=True)
+class ApiPrices:
+    """An API's prices in $/1M tokens, to compare with. None is a price that is not given."""
+
+    input: float | None
+    cached: float | None
+    output: float | None
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """These rows fit this pool."""
+
+    rows: RowIndices
+    pool: Pool
+    mode: str
+    api: ApiPrices | None
+
+
+@dataclass(frozen=True)
+class Infeasible:
+    rows: RowIndices
+    reason: str
+    pool: Pool | None = None  # the last that was tried, if the rows did not fit it
+
+
+def assign_pools(
+    scenario: Scenario, points: Points, library: Library, device: Device | None = None
+) -> Iterator[Assignment | Infeasible]:
+    """Chooses the pool for each row. A bad scenario raises before the first row.
+
+    `device` takes the place of the scenario's hardware.
+    """
+    library.model(scenario)  # so that an error in the model is reported before one in the device
+    if not keeps_prefix_apart(scenario, library.device(scenario)):
+        yield from _on_chosen_pools(scenario, points, pool_choices(scenario, library, device=device))
+        return
+    for cached in np.unique(points.cached_tokens):
+        rows = np.flatnonzero(points.cached_tokens == cached)
+        choices = pool_choices(with_cached_tokens(scenario, int(cached)), library, device=device)
+        for outcome in _on_chosen_pools(scenario, points.take(rows), choices):
+            yield replace(outcome, rows=rows[outcome.rows])
+
+
+def _on_chosen_pools(
+    scenario: Scenario, points: Points, choices: Iterator[Pool]
+) -> Iterator[Assignment | Infeasible]:
+    choices = chain([next(choices)], choices)  # which checks the sharding
+    open_rows = np.ones(len(points.input_tokens), dtype=bool)
+    for reason, faulty in workload_faults(scenario, points).items():
+        if (rows := np.flatnonzero(open_rows & faulty)).size:
+            open_rows[rows] = False
+            yield Infeasible(rows, reason)
+
+    context, api = scenario.max_model_len or points.input_tokens + points.output_tokens, _api_prices(scenario)
+    for pool, chosen in _by_preference(scenario, points, choices, context):
+        if not (rows := np.flatnonzero(open_rows & chosen)).size:
+            continue
+        fitting = np.flatnonzero(open_rows & chosen & (pool.memory.sequences_per_rank(context) >= 1))
+        yield Assignment(fitting, pool, scenario.mode, api)
+        if fitting.size < rows.size:
+            yield Infeasible(np.setdiff1d(rows, fitting, assume_unique=True), _why_not(pool.memory), pool)
+        open_rows[rows] = False
+        if not open_rows.any():
+            return
+
+
+def _by_preference(
+    scenario: Scenario, points: Points, choices: Iterator[Pool], context: Values
+) -> Iterator[tuple[Pool, Values]]:
+    """Each pool with the rows that take it. The last takes the rest."""
+    if scenario.tp is None:
+        yield from smallest_for(choices, context, np.nan_to_num(points.concurrency, nan=1.0), context)
+        return
+    for pool in choices:
+        yield pool, pool.memory.sequences_per_rank(context) >= 1
+    yield pool, True
+
+
+def _api_prices(scenario: Scenario) -> ApiPrices | None:
+    prices = (
+        getattr(scenario, f"api_usd_per_million_{kind}_tokens") for kind in ("input", "cached", "output")
+    )
+    return ApiPrices(*prices) if scenario.has_api_price else None
+
+
+def workload_faults(scenario: Scenario, points: Points) -> dict[str, Values]:
+    """Each reason why lengths cannot go together, with the rows that it holds for."""
+    return {
+        EMPTY_PROMPT: points.input_tokens < 1,
+        IMAGES_PAST_PROMPT: points.input_tokens < (scenario.image_tokens or 0),
+        CACHED_PAST_PROMPT: (points.cached_tokens > points.input_tokens),
+        "input-tokens plus output-tokens exceeds max-model-len; raise that, or shorten them.": (
+            points.input_tokens + points.output_tokens > (scenario.max_model_len or np.inf)
+        ),
+    }
+
+
+def _why_not(memory: MemoryBudget) -> str:
+    deployment = memory.deployment
+    weights_fit = memory.holds_weights
+    cause = "one request's cache is too large" if weights_fit else "the weights are too large"
+    if weights_fit and deployment.kv_tokens:
+        return f"does not fit: one request is longer than kv-tokens allows with {deployment.sharding}."
+    share = f"gpu-memory-utilization {deployment.memory_utilization:g}"
+    return f"does not fit: {cause} for {deployment.device.name} with {deployment.sharding}, at {share}."
