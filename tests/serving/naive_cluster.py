@@ -227,7 +227,7 @@ def step_ticks(table, microbatches):
     def latency(ranks):
         sequences = max(len(rank.work) for rank in ranks)
         prefills = any(not sequence.decoding for rank in ranks for sequence, _, _ in rank.work)
-        host = max(table.kernel_launches * prefills, table.overlapped_cpu[sequences])
+        host = max(table.launch_time * prefills, table.overlapped_cpu[sequences])
         return max(on_devices(table.all_stages, ranks), host) + table.cpu_overhead[sequences]
 
     busy = [ranks for ranks in microbatches if any(rank.work for rank in ranks)]

@@ -67,7 +67,7 @@ class StepTable:
     slowest_stage: DeviceTicks
     cpu_overhead: Sequence[int]  # by sequences; the devices wait for this
     overlapped_cpu: Sequence[int]  # by sequences; the devices work during this
-    kernel_launches: int  # the least overlapped CPU time of a step that prefills
+    launch_time: int  # the least overlapped CPU time of a step that prefills
     contexts: ContextTable
 
     @cached_property
@@ -103,7 +103,7 @@ def tabulate(
         slowest_stage=_device_ticks(terms, "slowest_stage", round(ticks_per_attention_unit * stage_share)),
         cpu_overhead=_ticks(terms.cpu_overhead),
         overlapped_cpu=_ticks(terms.overlapped_cpu),
-        kernel_launches=round(terms.kernel_launches * TICKS_PER_S),
+        launch_time=round(terms.launch_time * TICKS_PER_S),
         contexts=_contexts(
             terms,
             TICKS_PER_S / ticks_per_attention_unit,

@@ -89,7 +89,7 @@ class Terms:
     per_prefill_token: Mapping[AttentionPattern, Activity]
     cpu_overhead: Values  # by sequences
     overlapped_cpu: Values  # the overlapped host time by sequences
-    kernel_launches: float  # the least overlapped host time in a step with prefill
+    launch_time: float  # the least overlapped host time in a step with prefill
 
 
 @dataclass(frozen=True)
@@ -190,7 +190,7 @@ def terms_of(deployment: Deployment, reads: Reads, typical: Batch) -> Terms:
         },
         cpu_overhead=by_sequences.host,
         overlapped_cpu=by_sequences.overlapped_host,
-        kernel_launches=float(probe.cost({ANY_PREFILL: 1.0}).overlapped_host),
+        launch_time=float(probe.cost({ANY_PREFILL: 1.0}).overlapped_host),
     )
     if deployment.decoding != PLAIN:
         return _in_rounds(terms, probe, typical)

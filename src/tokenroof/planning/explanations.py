@@ -18,6 +18,13 @@ _BEST = {
     "carbon": "the least carbon",
     "traffic": "the most traffic",
 }
+_BETTER = {
+    "cost": "cheaper",
+    "devices": "fewer devices",
+    "energy": "less power",
+    "carbon": "less carbon",
+    "traffic": "more traffic",
+}
 _WORSE = {
     "cost": "more expensive",
     "devices": "more devices",
@@ -40,7 +47,9 @@ def why(goal: Goal, trial: Trial, best: Trial, plain: Trial | None) -> str:
                 if trial.design.kind == "disaggregated"
                 else "each device takes the prompts that suit it"
             )
-            reasons.append(f"{gain:.0%} better than the best fleet of identical replicas, because {how}")
+            reasons.append(
+                f"{gain:.0%} {_BETTER[objective]} than the best fleet of identical replicas, because {how}"
+            )
     else:
         gap = abs(score(goal, trial) / score(goal, best) - 1)
         reasons = [f"{gap:.0%} {_WORSE[objective]}" if gap > 0.005 else "As good as the first"]

@@ -42,7 +42,8 @@ def print_result(result: Result) -> None:
 def _view_lines(view: View, width: int) -> Lines:
     # A long headline breaks between its subject and its answer.
     subject, colon, answer = view.headline.rpartition(": ")
-    for line in [view.headline] if cell_len(view.headline) <= width else [subject + colon, answer]:
+    splits = cell_len(view.headline) > width and cell_len(subject) > width / 4
+    for line in [subject + colon, answer] if splits else [view.headline]:
         yield from _prose(line, width, _STYLES[view.tone])
     yield from _prose(view.subtitle, width)
     for finding in view.findings:

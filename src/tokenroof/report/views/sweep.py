@@ -49,7 +49,7 @@ def view(sweep: Sweep | SweepSummary) -> View:
         return View(f"{written}; {sweep.rows_with_error:,} with an error.", {}, sweep.notes)
     frame, source = sweep.frame, provenance_of(sweep)
     answered = frame["error"].null_count()
-    headline = f"{answered:,} of {counted(frame.height, 'point')} answered"
+    headline = f"{answered:,} of {counted(frame.height, 'point')} estimated"
     if source and source.scenario.model and "model" not in frame.columns:
         headline += f" for {source.scenario.model}"
     sections: dict[str, list[ViewPart]] = {}

@@ -11,8 +11,10 @@ These terms are used throughout:
   prompt that a step prefills. The planned step is the one that the scheduler is filling or has just filled.
 - A decode run is a series of steps that decode the same requests and prefill nothing. The step time grows by
   the same amount in each step, so the simulator computes the whole run at once.
-- A request's context is the number of its tokens that are in the KV cache.
-- A page is the engine's unit of KV cache allocation. A block is the unit in which prefixes are cached. Its
+- A pause is a step that leaves the decoding requests out. vLLM's scheduler never makes one, but a scheduler
+  that runs prefill in steps of its own does.
+- A request's context is its prompt and output so far, but for the newest token, which has no KV yet.
+- A page is the engine's unit of KV cache allocation. A prefix block is the unit of prefix caching. Its
   size comes from the trace, so it may differ from that of a page.
 - A rank is one data-parallel (DP) attention rank. A pipeline runs one microbatch for each of its stages.
 - In a disaggregated fleet, prefill replicas send the KV cache to decode replicas. A mixed replica does both

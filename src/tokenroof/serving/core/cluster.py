@@ -48,7 +48,7 @@ class ClusterLayout:
 class Cluster:
     def __init__(self, layout: ClusterLayout, router: Router, log: RequestLog) -> None:
         self.layout, self.router, self.log = layout, router, log
-        self.prefill_replicas = layout.decode.start  # The prefill-only replicas have the lowest numbers.
+        self.first_decode_replica = layout.decode.start  # All replicas before it only prefill.
         self.colocated = bool(layout.decode) and not layout.transfer
         self.loads = [0] * len(layout.replicas)  # A replica's load is its number of unfinished requests.
         self.prompt_tokens = [0] * len(layout.replicas)  # Tokens still to prefill, for each replica.
@@ -136,7 +136,7 @@ class Cluster:
             return
         self.loads[number] -= len(leaving)
         for request in leaving:
-            if number < self.prefill_replicas:
+            if number < self.first_decode_replica:
                 self.prompt_tokens[number] -= request.input_tokens
                 if request.computed_tokens < request.final_context:
                     self._send_to_decode(request, number, now)
@@ -197,7 +197,7 @@ class Cluster:
 
     def _advance_colocated(self, number: int, now: int, leaving: list[Request]) -> None:
         """Two replicas that share a KV cache must each see what the other has allocated and freed."""
-        layout, prefills = self.layout, number < self.prefill_replicas
+        layout, prefills = self.layout, number < self.first_decode_replica
         other = layout.decode[number] if prefills else number - layout.decode.start
         replica, peer = layout.replicas[number], layout.replicas[other]
         end = peer.end

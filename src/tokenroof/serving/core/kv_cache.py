@@ -24,7 +24,7 @@ class PrefixBlocks:
 
 
 class PrefixHit(NamedTuple):
-    """Counts of blocks from the start of a prompt. Each count includes the one before it."""
+    """Cumulative counts of blocks from the start of a prompt: `in_use <= on_device <= found`."""
 
     in_use: int  # Running requests use these.
     on_device: int
@@ -32,7 +32,7 @@ class PrefixHit(NamedTuple):
 
 
 class KvCache:
-    """Unused blocks count as free memory, so they need to be evicted only before a look-up or a release."""
+    """Blocks that no request uses count as free memory. Those that no longer fit are evicted lazily."""
 
     __slots__ = ("blocks", "capacity", "colocated", "freed", "offloaded", "ref_counts", "unused", "used")
 

@@ -19,7 +19,7 @@ IDLE = -1
 
 
 class Replica:
-    """A new request is first considered when the next step starts. An idle replica starts one tick later."""
+    """A new request is considered when the next step starts, or after one tick if the replica is idle."""
 
     def __init__(self, table: "StepTable", microbatches: Sequence[Sequence[Scheduler]]) -> None:
         """Each microbatch has a scheduler for each rank. All microbatches of a rank share its KV cache."""
@@ -33,7 +33,7 @@ class Replica:
         # The rest describes the step or decode run in progress. Its step n takes first_ticks + slope * n.
         self.end = IDLE
         self.start = self.first_ticks = self.slope = self.steps = 0
-        self.allocated_steps = 0  # This many steps after the first have their pages.
+        self.allocated_steps = 0  # The steps after the first whose pages are already allocated.
 
     @property
     def prompts(self) -> int:
@@ -92,7 +92,7 @@ class Replica:
         if repeatable:
             steps = min(batch.steps_to_milestone() for batch in batches if batch.decodes)
             steps = self.steps_that_fit(min(steps, *(each.stable_steps() for each in self.schedulers)))
-        first, slope, steps = self.timer.decode_run(steps)
+        first, slope, steps = self.timer.step_times(steps)
         self.start, self.first_ticks, self.slope, self.steps = now, first, slope, steps
         self.end, self.allocated_steps = now + steps * first + slope * (steps * (steps - 1) >> 1), 0
 

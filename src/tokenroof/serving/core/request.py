@@ -22,8 +22,8 @@ class Request:
         self.generated_tokens = self.computed_tokens = self.kv_bytes = 0
         self.reserved = False  # This is true if `kv_bytes` already has room for the whole output.
         self.shared_blocks = 0  # This many blocks of the prefix are in the prefix cache.
-        # A preempted request's pages stay cached until other requests overwrite them. The last of them is
-        # gone when the total bytes ever allocated in the KV cache reach this number.
+        # A preempted request's pages stay cached until other requests overwrite them. They are all gone once
+        # `kv.used + kv.freed` reaches this value. It is 0 if the request was never preempted.
         self.eviction_watermark = 0
 
     preempted_tokens: int  # The tokens that it had computed when it was preempted.
@@ -33,4 +33,4 @@ class Request:
     context_offset: int  # Its context is this plus the batch's step number.
     attention_base: int
     attention_slope: int
-    page_bytes: int
+    page_bytes: int  # The size of each new page that it needs.

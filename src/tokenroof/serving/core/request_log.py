@@ -1,11 +1,11 @@
-"""What a simulation records about requests and steps. Times are in ticks, and NaN means never."""
+"""What a simulation records about requests and steps. Points in time are ticks, and NaN is never."""
 
 from array import array
 from math import nan
 from struct import Struct
 
 # A record describes one step or one decode run. Its counts and attention times are those of the first step.
-# `delayed` counts the decodes that had no token in the step before. The request log has their gaps.
+# `delayed` counts the decodes that got no token in the step before. See `long_gaps` and `pauses` below.
 # Times are floats, because ticks can outgrow 64 bits. Counts are integers, which are faster to pack.
 STEP_FIELDS = {
     "start": "d", "end": "d", "steps": "q", "prefill_tokens": "q", "decodes": "q", "delayed": "q",
@@ -24,5 +24,5 @@ class RequestLog:
         self.waited = array("d", [0.0]) * requests  # The longest wait in a queue after the first token.
         self.hit_tokens, self.preemptions = (array("q", [0]) * requests for _ in range(2))
         self.replica = array("q", [0]) * requests  # The replica that served the request last.
-        self.long_gaps = array("d")  # Each is the time between two tokens of a request that was interrupted.
+        self.long_gaps = array("d")  # The times between two tokens that span a preemption or a KV transfer.
         self.pauses = array("d")  # For each pause of the decodes: its start, its end and its requests.

@@ -71,7 +71,8 @@ class RunningBatch:
         request.computed_tokens, self.repeatable = end, False
         self.chunks += 1
         self.prefill_tokens += end - start
-        # The second term takes away the attention of earlier chunks, and adds reading their KV cache.
+        # The first term covers tokens 0 to `end`. The second subtracts the part that is already computed, and
+        # adds the time to read its KV cache.
         self.prefill_attention += floor(
             by_context.prefill_attention[end] + by_context.chunk_start_attention[start]
         )
@@ -190,7 +191,7 @@ class RunningBatch:
         self.attention_base += base
         self.attention_slope += slope
         if not request.reserved:
-            # It needs a new page in each step where its context, offset + step, is 1 more than whole pages.
+            # It needs a new page whenever a token starts one: (offset + step) % page == 1.
             request.page_bytes, slot, new_pages = page_bytes, (1 - offset) % page, self.new_pages
             new_pages[slot] = new_pages[slot + page] = new_pages[slot] + page_bytes
             self.page_bytes += page_bytes

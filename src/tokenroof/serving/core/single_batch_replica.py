@@ -25,11 +25,11 @@ class SingleBatchReplica(Replica):
         # `advance` unpacks these tuples, which is faster than reading as many attributes.
         self.state = (self.scheduler, batch, batch.kv, batch.decoding, batch.milestones, batch.new_pages)
         self.tables = (
-            table.single_batch_ticks,
-            table.decode_only,
+            table.single_batch_ticks,  # The terms of a step, with the work that ranks would share added in.
+            table.decode_only,  # The sum of those terms for each number of decodes, without attention.
             table.cpu_overhead,
             table.overlapped_cpu,
-            table.kernel_launches,
+            table.launch_time,
         )
 
     def submit(self, request: Request, now: int) -> None:
@@ -38,7 +38,7 @@ class SingleBatchReplica(Replica):
 
     def advance(self, until: int, leaving: list[Request]) -> None:
         scheduler, batch, kv, decoding, milestones, new_pages = self.state
-        device_ticks, decode_only, cpu_overhead, overlapped_cpu, kernel_launches = self.tables
+        device_ticks, decode_only, cpu_overhead, overlapped_cpu, launch_time = self.tables
         page, step_log = batch.page_tokens, self.step_log
         start, now, steps = self.start, self.end, self.steps
         step, decodes, attention = batch.step, batch.decodes, self.attention
@@ -79,8 +79,8 @@ class SingleBatchReplica(Replica):
             if batch.chunks:
                 sequences = decodes + batch.chunks
                 first = prefill_ticks(device_ticks, batch, attention)
-                if first < kernel_launches or first < overlapped_cpu[sequences]:
-                    first = max(kernel_launches, overlapped_cpu[sequences])
+                if first < launch_time or first < overlapped_cpu[sequences]:
+                    first = max(launch_time, overlapped_cpu[sequences])
                 now += first + cpu_overhead[sequences]
             elif decodes:
                 if batch.repeatable:
@@ -96,7 +96,7 @@ class SingleBatchReplica(Replica):
                 if first >= overlapped_cpu[decodes]:
                     first += cpu_overhead[decodes]
                 else:
-                    first, slope, steps = self.timer.decode_run(steps)
+                    first, slope, steps = self.timer.step_times(steps)
                 now += steps * first + slope * (steps * (steps - 1) // 2)
             else:
                 self.steps, self.end = 0, IDLE if batch.repeatable else now + 1

@@ -1,8 +1,14 @@
 """How long a replica's planned step takes, and how long the later steps of a decode run take.
 
-A step's time is a sum of terms from the `StepTable`. Some terms are fixed times, and the others are looked up
-by a count, such as the step's tokens. A batch sums its attention time in units that are converted to ticks
-here. With speculative decoding, each decode puts several tokens through the model (`tokens_per_decode`).
+A step's time is the sum of these terms of a `DeviceTicks`:
+
+- `tokens` is the time of the matmuls, and `logits` is that of the LM head and sampling.
+- `per_sequence` is the time to update a recurrent state, and `per_prompt` is the time to encode images.
+- `fixed_decode` and `fixed_prefill` are the launch times of the attention kernels of each phase.
+- `rounds` is the extra time of a decoding method that emits several tokens at once, such as speculative
+  decoding. Each decode then puts `tokens_per_decode` tokens through the model.
+- Attention time comes from the batch. Its unit is one tick, except in a pipeline, where it is one tick for
+  each layer so that each stage's share is a whole number. `ticks_per_attention_unit` converts it.
 """
 
 from bisect import bisect_left
@@ -29,10 +35,11 @@ class StepTimer:
             if busy := [batch for batch in ranks if batch.decodes or batch.chunks]:
                 sequences = max(batch.decodes + batch.chunks for batch in busy)
                 # Some of the CPU's work overlaps with that of the devices, and the rest comes on top.
-                kernel_launches = table.kernel_launches * any(batch.chunks for batch in busy)
+                # A step that prefills is not a CUDA graph, so the CPU must launch each of its kernels.
+                launch_time = table.launch_time * any(batch.chunks for batch in busy)
                 overlapped = max(
                     _on_devices(table.all_stages, busy, later),
-                    kernel_launches,
+                    launch_time,
                     table.overlapped_cpu[sequences],
                 )
                 longest = max(longest, overlapped + table.cpu_overhead[sequences])
@@ -40,8 +47,8 @@ class StepTimer:
                     slowest_stage += _on_devices(table.slowest_stage, busy, later)
         return max(longest, slowest_stage)
 
-    def decode_run(self, steps: int) -> tuple[int, int, int]:
-        """Return the first step's ticks, what each later step adds, and for how many steps that holds."""
+    def step_times(self, steps: int) -> tuple[int, int, int]:
+        """Return the planned step's ticks, what each repeat adds, and for how many steps that holds."""
         first = self.ticks()
         if steps == 1:
             return first, 0, 1
@@ -75,9 +82,9 @@ def prefill_ticks(ticks: "DeviceTicks", batch: RunningBatch, decode_attention: i
         ticks.mixed_step_slowdown != 1.0
     ):  # On some devices, decode attention is slower in a step that prefills.
         decode_attention = floor(decode_attention * ticks.mixed_step_slowdown)
-    return (  # The first terms are usually zero, and Python adds small integers faster.
+    return (  # Terms that are usually zero come first, because Python adds small integers faster.
         batch.fetch_ticks
-        + ticks.rounds[decodes]  # This is what speculative decoding or diffusion adds.
+        + ticks.rounds[decodes]
         + ticks.per_prompt * prompts
         + ticks.per_sequence * (decodes + batch.chunks)
         + (ticks.fixed_decode if decodes else 0)
