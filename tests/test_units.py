@@ -41,6 +41,7 @@ from tokenroof.base.units import (
         (0, "seconds", 0),
         ("700 W", "watts", 700),
         ("1.7 kW", "watts", 1700),
+        ("1 GW", "watts", 1e9),
         ("500 mW", "watts", 0.5),
         ("2 MW", "watts", 2e6),
     ],

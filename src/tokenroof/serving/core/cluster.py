@@ -29,7 +29,7 @@ class KvTransfer(NamedTuple):
     cache_bytes: Sequence[int]  # Bytes that each sending device sends, indexed by context length.
     ticks_per_byte: float
     trailing_bytes: int  # Bytes of the last layers, which cannot be sent until the prefill has ended.
-    setup_ticks: int
+    setup_ticks: int  # A fixed delay for each transfer.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class ClusterLayout:
     """The ranges hold replica numbers. If there are `decode` replicas, the `entry` replicas only prefill."""
 
     replicas: Sequence[Replica]
-    entry: range
+    entry: range  # The replicas that the router chooses from.
     decode: range = range(0)
     mixed: range = range(0)
     transfer: KvTransfer | None = None  # Colocated replicas need none, because they share a KV cache.

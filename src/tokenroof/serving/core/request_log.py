@@ -25,4 +25,4 @@ class RequestLog:
         self.hit_tokens, self.preemptions = (array("q", [0]) * requests for _ in range(2))
         self.replica = array("q", [0]) * requests  # The replica that served the request last.
         self.long_gaps = array("d")  # The times between two tokens that span a preemption or a KV transfer.
-        self.pauses = array("d")  # For each pause of the decodes: its start, its end and its requests.
+        self.pauses = array("d")  # For each pause of the decodes: its start, end and number of requests.

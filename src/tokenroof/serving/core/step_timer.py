@@ -7,8 +7,11 @@ A step's time is the sum of these terms of a `DeviceTicks`:
 - `fixed_decode` and `fixed_prefill` are the launch times of the attention kernels of each phase.
 - `rounds` is the extra time of a decoding method that emits several tokens at once, such as speculative
   decoding. Each decode then puts `tokens_per_decode` tokens through the model.
-- Attention time comes from the batch. Its unit is one tick, except in a pipeline, where it is one tick for
-  each layer so that each stage's share is a whole number. `ticks_per_attention_unit` converts it.
+- Attention time comes from the batch, in attention units. Without a pipeline, a unit is one tick. With a
+  pipeline, the batch stores the ticks of one mean layer, and `ticks_per_attention_unit` is the number of
+  layers to multiply that by. The step log has the same units.
+
+The CPU's time comes on top of these, or overlaps them.
 """
 
 from bisect import bisect_left
