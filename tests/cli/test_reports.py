@@ -23,7 +23,7 @@ def test_the_main_job_fits_one_screen_and_leads_with_the_answer(tokenroof, monke
     assert len(lines) <= 36
     assert max(map(len, lines)) <= columns
     headline, figures, *_ = (block.splitlines() for block in outcome.out.split("\n\n"))
-    assert len(headline) <= 3 and "tok/s per user" in headline[0]
+    assert len(headline) <= 3 and "tok/s per user" in " ".join(headline[:2])
     assert [line.split()[0] for line in figures[:3]] == ["TTFT", "TPOT", "Throughput"]
     for topic in ("Limited by", "KV free", "Time per step", "/1M output tokens", "PUE", "fp8 weights"):
         assert topic in outcome.words

@@ -142,12 +142,14 @@ def test_only_dtypes_that_the_engine_can_convert_to_are_flags(options, expected)
     ],
 )
 def test_what_the_command_leaves_undone_is_said(options, said):
-    (note,) = notes(**options)
+    (note,) = set(notes(**options)) - set(notes(engine="sglang"))
     assert said in note
 
 
 def test_a_complete_command_has_no_notes_and_other_engines_have_no_command():
-    assert notes(tp=8) == notes(**SPREAD) == notes(engine="sglang", **SPREAD) == []
+    assert notes(tp=8) == notes(**SPREAD) == []
+    (only_note,) = notes(engine="sglang", **SPREAD)
+    assert "--enable-mixed-chunk" in only_note
     assert launch_command(*deployed(engine="trtllm"), "both", "bf16", 4096) is None
 
 

@@ -90,7 +90,7 @@ _MEASURES: dict[Kind, _Measure] = {
         "a power",
         '"700 W" or "1.7 kW"',
         "W",
-        _named_units({"mW": "1e-3", "w watt watts": "1", "kw": "1e3", "MW": "1e6", "GW": "1e9"}),
+        _named_units({"mW": "1e-3", "w watt watts": "1", "kw": "1e3", "MW": "1e6", "gw": "1e9"}),
         0.1,
         1e9,
     ),

@@ -42,7 +42,7 @@ def print_result(result: Result) -> None:
 def _view_lines(view: View, width: int) -> Lines:
     # A long headline breaks between its subject and its answer.
     subject, colon, answer = view.headline.rpartition(": ")
-    splits = cell_len(view.headline) > width and cell_len(subject) > width / 4
+    splits = cell_len(answer) <= width < cell_len(view.headline)
     for line in [subject + colon, answer] if splits else [view.headline]:
         yield from _prose(line, width, _STYLES[view.tone])
     yield from _prose(view.subtitle, width)
