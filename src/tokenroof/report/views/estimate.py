@@ -177,7 +177,7 @@ def _explained_steps(estimate: Estimate) -> list[StepTime]:
     from tokenroof.steady.curves import explained_steps
 
     source = provenance_of(estimate)
-    return explained_steps(source.scenario, source.library) if source else []
+    return explained_steps(estimate, source.scenario, source.library) if source else []
 
 
 def _load_charts(estimate: Estimate) -> list[Chart]:
