@@ -1,5 +1,6 @@
 """Other ways to attend and decode. Expected values are published, or worked out here from the shapes."""
 
+import json
 import math
 
 import pytest
@@ -19,6 +20,7 @@ from support import (
 )
 
 from tokenroof import api
+from tokenroof.architectures.catalog import config_of
 from tokenroof.base.errors import InputError
 
 KV_BYTES = 131_072  # a token of Llama-3.1-8B
@@ -199,6 +201,18 @@ def test_images_add_the_encoders_pass_to_the_prompt_alone():
     assert operator(step, "vision encoder").flops == approx(expected, rel=0.015)
     text, images = (on_h100("gemma-3-27b", mode="static", image_tokens=each) for each in (0, 512))
     assert images.tpot_ms == text.tpot_ms and images.ttft_ms > text.ttft_ms + expected / H100_FLOPS * 1e3
+
+
+def test_images_do_not_go_through_an_audio_tower(tmp_path):
+    config = config_of("google/gemma-4-31B-it")
+    costs = []
+    for audio in ({}, {"audio_config": {"hidden_size": 1024}}):
+        path = tmp_path / f"{len(audio)}.json"
+        path.write_text(json.dumps(config | audio))
+        encoder = operator(prefill_step(str(path), tokens=1024, image_tokens=256), "vision encoder")
+        costs.append((encoder.flops, encoder.bytes, api.models(str(path)).tower_parameters))
+    without, with_audio = costs
+    assert with_audio[:2] == without[:2] and with_audio[2] > without[2]
 
 
 @pytest.mark.parametrize(

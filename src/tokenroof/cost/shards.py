@@ -78,12 +78,14 @@ class Shard:
         if (prompt := model.image_prompt) and (encoder := model.encoder):
             patches = prompt.tokens * encoder.patches_per_token
             attention = 4 * encoder.global_layers * encoder.width * patches / prompt.images
+            # The model's towers may also include an audio encoder, which images do not go through.
+            stored = encoder.parameters * model.dtype.bytes * model.tower_ratio
             yield Operator(
                 name="vision encoder",
                 part="attention",
                 kernel="unshared",
-                flops=(Term(patches * (2 * model.tower_parameters + attention) / devices, PROMPTS),),
-                bytes=(("weights", Term(model.tower_bytes / devices, PROMPTS)),),
+                flops=(Term(patches * (2 * encoder.parameters + attention) / devices, PROMPTS),),
+                bytes=(("weights", Term(stored / devices, PROMPTS)),),
                 launches=Term(_ENCODER_LAUNCHES, PROMPTS),
             )
 
