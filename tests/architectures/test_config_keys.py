@@ -106,6 +106,12 @@ def test_an_unknown_family_names_every_key_that_may_have_a_cost():
     )
 
 
+def test_a_config_that_is_read_as_another_family_uses_its_list_of_architectures():
+    config = TINY | {"model_type": "novel", "architectures": ["NovelForCausalLM"]}
+    warnings = read_model(config, "copy", {"model_type": "llama"}).warnings
+    assert [each for each in warnings if "architectures" in each] == []
+
+
 def test_real_configs_of_known_families_ignore_nothing(shared):
     read = []
     for path in (shared / "models").glob("*.json"):

@@ -59,11 +59,10 @@ def _read(fields: Mapping[str, Any], name: str, overrides: Mapping[str, object])
     model = replace(read_family(config, nested=bool(text)), mtp_layers=_mtp_layers(config))
     model = _with_towers(model, config, outer)
     model = with_checkpoint_precision(model, config)
-    model = replace(
-        model,
-        warnings=(*model.warnings, *family_warnings(config, model.family)),
-        unused_keys=tuple(unused_keys(config, model.family)),
-    )
+    classes = config.items("architectures", str)  # This is read first, or it would count as unused.
+    unused = unused_keys(config, model.family)
+    warnings = family_warnings(config, model.family, unused, classes)
+    model = replace(model, warnings=(*model.warnings, *warnings), unused_keys=tuple(unused))
     config.refuse_unused_overrides()
     return model, config
 

@@ -39,9 +39,9 @@ def read_family(config: Config, nested: bool) -> Model:
     return unknown_family(config)
 
 
-def family_warnings(config: Config, family: str) -> list[str]:
-    """Warns of config keys that the estimate ignores. Call this after every reader has run."""
-    warnings, unused = [], unused_keys(config, family)
+def family_warnings(config: Config, family: str, unused: list[str], classes: list[str] | None) -> list[str]:
+    """Warns of the unused keys that may matter, and of `classes` that are not language models."""
+    warnings = []
     if family in READERS and not _is_borrowed(config, family):
         # If the user changed the number of layers, a kind of layer may be gone, and its keys unused.
         shapes = set(() if config.overridden("num_hidden_layers") else shape_keys(unused))
@@ -49,7 +49,6 @@ def family_warnings(config: Config, family: str) -> list[str]:
     if unused:
         verb = "is" if len(unused) == 1 else "are"
         warnings.append(f"{listed(unused)} {verb} ignored: tokenroof reads no such key for a {family} model.")
-    classes = config.items("architectures", str)
     if classes and not re.search(LANGUAGE_MODEL_CLASS, " ".join(classes)):
         warnings.append(
             f"{classes[0][:60]} is counted as a text generator, with a head over the whole vocabulary."
