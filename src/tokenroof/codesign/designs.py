@@ -106,7 +106,7 @@ def _design(name: str, shown: dict[str, str], design: Scenario, base: Scenario, 
     point = point_of(design, library)
     if not point.metrics:
         return Design(name=name, options=shown, error=point.why_infeasible)
-    shares = budget_shares(design, point.memory.deployment, point.metrics["usd_per_hour"])
+    shares = budget_shares(design, point.pool, point.metrics["usd_per_hour"])
     replicas = int(replicas_within(shares)) if shares else None
     metrics: dict[str, Any] = {metric: point.known(metric) for metric in _METRICS}
     return Design(

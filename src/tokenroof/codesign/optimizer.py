@@ -55,7 +55,7 @@ def _keys(scenario: Scenario, outcome: Evaluation) -> list[Values]:
     """What to minimize, in order: exceeding the budget, queueing, missing a target, and the objective."""
     metrics, deployment = outcome.metrics, outcome.pool.deployment
     devices, hardware = deployment.sharding.devices, deployment.device.name
-    shares = budget_shares(scenario, deployment, metrics["usd_per_hour"])
+    shares = budget_shares(scenario, outcome.pool, metrics["usd_per_hour"])
     ratios = []
     for target in targets_of(scenario):
         require_known(metrics[target.metric], target.option, hardware)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tokenroof.base.arrays import known
 from tokenroof.cost.memory import MemoryBudget
 from tokenroof.cost.parallelism import Sharding
+from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.steady_loads import Infeasible
 from tokenroof.devices.device import Device
@@ -16,13 +17,17 @@ from tokenroof.steady.estimator import evaluate_scenario
 
 @dataclass(frozen=True)
 class Point:
-    memory: MemoryBudget
+    pool: Pool
     metrics: Mapping[str, float]  # empty where it does not fit; NaN is an unknown
     concurrency: int = 0
     held_context: float = 0.0
     kv_limited: bool = False
     bottleneck: str | None = None
     why_infeasible: str | None = None  # why it does not fit
+
+    @property
+    def memory(self) -> MemoryBudget:
+        return self.pool.memory
 
     @property
     def sharding(self) -> Sharding:
@@ -34,12 +39,11 @@ class Point:
 
 def point_of(scenario: Scenario, library: Library, device: Device | None = None) -> Point:
     outcome, pool = evaluate_scenario(scenario, library, device)
-    memory = pool.memory
     if isinstance(outcome, Infeasible):
-        return Point(memory, {}, why_infeasible=outcome.reason)
+        return Point(pool, {}, why_infeasible=outcome.reason)
     metrics, bottleneck = outcome.only_row()
     return Point(
-        memory,
+        pool,
         metrics,
         concurrency=int(outcome.concurrency.item()),
         held_context=outcome.run.held_context.item(),

@@ -8,8 +8,7 @@ from tokenroof.base.arrays import Values
 from tokenroof.base.errors import InputError
 from tokenroof.codesign.points import Point
 from tokenroof.codesign.result import MissedTarget
-from tokenroof.cost.deployment import Deployment
-from tokenroof.cost.power import peak_watts
+from tokenroof.deploy.fleet import Pool
 from tokenroof.scenario.parsers import flag_name
 from tokenroof.scenario.scenario import Scenario
 
@@ -54,14 +53,13 @@ def has_budget(scenario: Scenario) -> bool:
     return any(getattr(scenario, option) for option in _BUDGETS)
 
 
-def budget_shares(scenario: Scenario, deployment: Deployment, usd_per_hour: Values) -> dict[str, Values]:
+def budget_shares(scenario: Scenario, pool: Pool, usd_per_hour: Values) -> dict[str, Values]:
     """What one replica takes of each budget. Power is provisioned: the TDP or the cap, and the host."""
-    device, devices = deployment.device, deployment.sharding.devices
-    watts = peak_watts(deployment) + (scenario.host_power_w or 0.0)
-    taken = dict(zip(_BUDGETS, (devices, usd_per_hour, devices * watts / 1000), strict=True))
+    provisioned_kw = pool.bill(0.0, pool.devices).provisioned_kw
+    taken = dict(zip(_BUDGETS, (pool.devices, usd_per_hour, provisioned_kw), strict=True))
     shares = {option: taken[option] / most for option in _BUDGETS if (most := getattr(scenario, option))}
     for option, share in shares.items():
-        require_known(share, option, device.name)
+        require_known(share, option, pool.deployment.device.name)
     return shares
 
 
@@ -82,7 +80,7 @@ def missed_options(scenario: Scenario, point: Point) -> tuple[str, ...]:
     for target in targets_of(scenario):
         require_known(metrics[target.metric], target.option, deployment.device.name)
         missed += [target.option] * bool(target.ratio(metrics[target.metric]) > 1)
-    shares = budget_shares(scenario, deployment, metrics["usd_per_hour"])
+    shares = budget_shares(scenario, point.pool, metrics["usd_per_hour"])
     return (*missed, *(option for option, share in shares.items() if not replicas_within({option: share})))
 
 

@@ -71,11 +71,6 @@ def keeps_prefix_apart(scenario: Scenario, device: Device) -> bool:
     return wanted and scenario.prefix_caching and (scenario.cascades_prefix or not has_prefixes)
 
 
-def with_cached_tokens(scenario: Scenario, tokens: int) -> Scenario:
-    """For a row of a sweep, where the deployment depends on them."""
-    return scenario.model_copy(update={"cached_tokens": tokens})
-
-
 def _prefix_apart(scenario: Scenario, device: Device, engine: Engine) -> int:
     """The tokens of the prefix that is stored apart, rounded down to whole KV blocks."""
     tokens = scenario.prefix_tokens if scenario.cascades_prefix else scenario.cached_tokens

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from tokenroof.base.arrays import Values
 from tokenroof.cost.memory import MemoryBudget
-from tokenroof.deploy.deployments import keeps_prefix_apart, with_cached_tokens
+from tokenroof.deploy.deployments import keeps_prefix_apart
 from tokenroof.deploy.fleet import Pool
 from tokenroof.deploy.library import Library
 from tokenroof.deploy.pools import pool_choices, smallest_for
+from tokenroof.deploy.variants import with_cached_tokens
 from tokenroof.devices.device import Device
 from tokenroof.scenario.parsers import CACHED_PAST_PROMPT, EMPTY_PROMPT, IMAGES_PAST_PROMPT
 from tokenroof.scenario.scenario import Scenario

@@ -25,6 +25,11 @@ def with_model(scenario: Scenario, model: str | None) -> Scenario:
     return scenario.model_copy(update={"model": model})
 
 
+def with_cached_tokens(scenario: Scenario, tokens: int) -> Scenario:
+    """For a row of a sweep, where the deployment depends on them."""
+    return scenario.model_copy(update={"cached_tokens": tokens})
+
+
 def with_stored_dtypes(scenario: Scenario) -> Scenario:
     return scenario.model_copy(update={"weight_dtype": None, "kv_dtype": None})
 

@@ -67,8 +67,7 @@ def lowest_latency_trial(task: SizingTask) -> Trial:
 
 def _excess_latency(goal: Goal, trial: Trial) -> float:
     """The product of each latency divided by its limit. One that is within its limit counts as 1."""
-    ratios = (np.nan_to_num(trial.latencies[name]) / limit for name, limit in goal.slo.limits.items())
-    return math.prod(max(float(ratio), 1.0) for ratio in ratios)
+    return math.prod(max(ratio, 1.0) for ratio in trial.ratios_without_margin(goal.slo))
 
 
 def _most_replicas(goal: Goal, design: FleetDesign) -> int:

@@ -10,6 +10,7 @@ from tokenroof.base.arrays import Values
 from tokenroof.cost.bill import Bill
 from tokenroof.deploy.fleet import Fleet, scaled_down
 from tokenroof.deploy.goal import MOST_TRIAL_REQUESTS, Goal
+from tokenroof.deploy.slo import Slo
 from tokenroof.planning.fleet_designs import FleetDesign, ReplicaCounts
 from tokenroof.serving.engine_pools import EnginePool, start_engines
 from tokenroof.serving.overload import verdict_of
@@ -53,6 +54,10 @@ class Trial:
     def slo_ratio(self) -> float:
         return max(self.slo_ratios.values(), default=0.0)
 
+    def ratios_without_margin(self, slo: Slo) -> list[float]:
+        """Each latency divided by its limit."""
+        return [float(np.nan_to_num(self.latencies[name]) / limit) for name, limit in slo.limits.items()]
+
     @property
     def passed(self) -> bool:
         return self.slo_ratio <= 1 and not self.overloaded and not self.rejected
@@ -94,7 +99,8 @@ class TrialRunner:
         trial = self._run_trial(counts, load, part, requests)
         # Where one more replica is a large step, a longer run that narrows the margin is worth its time.
         coarse = goal.load is not None and min(counts) < _FINE_FROM
-        if coarse and not trial.overloaded and self._ratio_without_margin(trial) <= 1 < trial.slo_ratio:
+        without_margin = max(trial.ratios_without_margin(goal.slo), default=0.0)
+        if coarse and not trial.overloaded and without_margin <= 1 < trial.slo_ratio:
             return self._run_trial(counts, load, part, max(requests, min(4 * requests, MOST_TRIAL_REQUESTS)))
         return trial
 
@@ -196,9 +202,3 @@ class TrialRunner:
             scatter = np.std([np.quantile(batch, quantile) for batch in batches], ddof=1)
             margin = _STANDARD_ERRORS * math.sqrt(2 / _BATCHES) * float(scatter)
         return float(np.quantile(values, quantile)), margin
-
-    def _ratio_without_margin(self, trial: Trial) -> float:
-        limits = self.goal.slo.limits
-        return max(
-            (np.nan_to_num(trial.latencies[name]) / limit for name, limit in limits.items()), default=0.0
-        )

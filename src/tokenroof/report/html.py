@@ -79,7 +79,6 @@ class HtmlView:
     """A View with its page-only parts built. Only the fields whose names end in `html` hold markup."""
 
     headline: str
-    findings: Sequence[str]
     figures: Sequence[Figure]
     summary: Sequence[Figure]
     sections: Sequence[HtmlSection]
@@ -90,9 +89,9 @@ class HtmlView:
 
 
 def html_view(view: View) -> HtmlView:
+    highlights = view.highlights() if callable(view.highlights) else view.highlights
     cards = [
-        Figure(each.long_label or each.label, each.value, each.note)
-        for each in (*view.figures, *view.highlights)
+        Figure(each.long_label or each.label, each.value, each.note) for each in (*view.figures, *highlights)
     ]
     known = [each for each in cards if each.value != UNKNOWN]
     unknown = [f"{each.label}: {UNKNOWN}." for each in cards if each not in known]
@@ -110,7 +109,6 @@ def html_view(view: View) -> HtmlView:
     listed = f"<ul>{_each('li', map(as_text, assumptions))}</ul>"
     return HtmlView(
         headline=view.headline,
-        findings=view.findings,
         figures=known,
         summary=[each for each in view.summary if each.value != UNKNOWN] or known[:_SUMMARY_FIGURES],
         sections=[section for section in sections if section.parts],

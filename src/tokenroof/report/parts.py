@@ -114,7 +114,8 @@ class View:
     subtitle: str = ""  # what was asked
     findings: Sequence[str] = ()  # what must be read with the headline
     figures: Sequence[Figure] = ()
-    highlights: Sequence[Figure] = ()  # more figures for a page, which repeat what the sections say
+    # More figures for a page, which repeat what the sections say. The terminal never calls a function here.
+    highlights: Sequence[Figure] | Callable[[], Sequence[Figure]] = ()
     summary: Sequence[Figure] = ()  # for a phone's bar, with short labels; by default, the first figures
 
     @property

@@ -17,7 +17,7 @@ from tokenroof.serving.result import PoolUse, Simulation, costs, device_watts, d
 from tokenroof.serving.run import Run, run
 from tokenroof.serving.run_notes import run_warnings, verdict_note
 from tokenroof.serving.statistics import Distribution, distribution, weighted_distribution
-from tokenroof.serving.steady_runs import first_requests, steady_run
+from tokenroof.serving.steady_runs import JudgedRun, first_requests, steady_run
 from tokenroof.serving.windows import Window, whole_run
 from tokenroof.workloads.routers import Router
 
@@ -30,20 +30,19 @@ def simulate(
     workload, slo = workload_of(scenario), slo_of(scenario)
     if workload.runs_until_steady:
         fleet = fleet_of(scenario, first_requests(workload), library)
-        return _summarised(*steady_run(fleet, workload, slo, router, advance), workload, slo)
+        return _summarized(steady_run(fleet, workload, slo, router, advance), workload, slo)
     requests = workload.requests()
     engines = start_engines(fleet_of(scenario, requests, library), requests, workload.clients)
     finished = run(engines, requests, workload.clients, router, lambda sent: advance(sent, len(requests)))
-    return _summarised(finished, None, workload, slo)
+    times = Times.of(finished)
+    judged = JudgedRun(finished, times, verdict_of(finished, times, workload, slo), steady=None)
+    return _summarized(judged, workload, slo)
 
 
-def _summarised(finished: Run, steady: Window | None, workload: Workload, slo: Slo) -> Simulation:
-    requests, log, times = finished.requests, finished.log, Times.of(finished)
-    window, verdict, served = (
-        steady or whole_run(times),
-        verdict_of(finished, times, workload, slo),
-        times.served,
-    )
+def _summarized(judged: JudgedRun, workload: Workload, slo: Slo) -> Simulation:
+    finished, times, verdict, steady = judged
+    requests, log, served = finished.requests, finished.log, times.served
+    window = steady or whole_run(times)
     completed, measured = int(served.sum()), times.take(window.requests)
     requests_per_s, output_tok_s = (
         each / finished.share / window.seconds if completed else None for each in window.completed(times)

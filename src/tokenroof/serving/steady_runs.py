@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,13 @@ _WHOLE_FLEET_REQUESTS, _FEWEST_REPLICAS = 300_000, 16
 _SATURATED_BACKLOG, _SATURATED_DIVISOR = 0.1, 4
 
 
+class JudgedRun(NamedTuple):
+    run: Run
+    times: Times
+    verdict: Verdict
+    steady: Window | None  # None unless the run was made long enough to be steady
+
+
 def first_requests(workload: Workload) -> Requests:
     """The requests of the first and shortest run."""
     return replace(
@@ -46,7 +54,7 @@ def _most_requests(workload: Workload) -> int:
 
 def steady_run(
     fleet: Fleet[Pool], workload: Workload, slo: Slo, router: Router | None, progress: Advance
-) -> tuple[Run, Window | None]:
+) -> JudgedRun:
     """There is no window if nothing is served, or if the limit on requests comes first."""
     assert workload.rate
     most, wanted = _most_requests(workload), _first_count(workload)
@@ -59,7 +67,7 @@ def steady_run(
         retries += window is not None and not verdict.cache_warming
         settled = window is not None and (verdict.conclusive or retries > _RETRIES_NEAR_CAPACITY)
         if settled or count == most or not times.served.any():
-            return finished, window
+            return JudgedRun(finished, times, verdict, window)
 
         served_rate = count / share / float(np.nanmax(times.started)) if verdict.overloaded else workload.rate
         wanted = max(2 * wanted, _LIFETIMES * served_rate * float(np.nanmean(times.running_s)))

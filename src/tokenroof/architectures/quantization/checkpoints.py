@@ -31,7 +31,7 @@ def with_checkpoint_precision(model: Model, config: Config) -> Model:
     if method in METHODS:
         return _quantized(model, section, method, METHODS[method](section))
     if method and (integers := stated_integers(section)):
-        model = _warned(
+        model = with_precision_warning(
             replace(model, unknown_method=method),
             f"quant_method {method[:40]!r} is unknown, so it is estimated as weight-only {integers.name}, "
             "from the bit width and group size that the config states.",
@@ -42,7 +42,9 @@ def with_checkpoint_precision(model: Model, config: Config) -> Model:
 
 
 def served_in_16_bits(model: Model, finding: str) -> Model:
-    return _warned(model, f"{finding}, and is counted in {model.dtype.name} as engines serve it; {_HINT}")
+    return with_precision_warning(
+        model, f"{finding}, and is counted in {model.dtype.name} as engines serve it; {_HINT}"
+    )
 
 
 def refuse_unknown_size(model: Model) -> None:
@@ -73,15 +75,17 @@ def _quantized(model: Model, section: Config, method: str, scheme: Scheme) -> Mo
     quantized = retyped(model, layout)
     if ignored := [key for key in section.unread_keys(()) if re.fullmatch(_LAYOUT_KEY, key)]:
         warning = f"tokenroof ignores {listed(ignored)} of quantization_config, which can change the weights."
-        quantized = _warned(quantized, warning)
+        quantized = with_precision_warning(quantized, warning)
     name = commonest_format(quantized)
     if name is None:
-        return _warned(quantized, f"its {method} config quantizes no weights that are counted; {_HINT}")
+        return with_precision_warning(
+            quantized, f"its {method} config quantizes no weights that are counted; {_HINT}"
+        )
     # Quantizers always write this list, so a config without it has been trimmed.
     usual = model.usually_unquantized.get(name)
     if usual and method == "compressed_tensors" and section.get("ignore") is None:
         warning = f"quantization_config has no ignore list, so the family's usual one for {name} is assumed."
-        quantized = _warned(retyped(quantized, excluding(layout, usual)), warning)
+        quantized = with_precision_warning(retyped(quantized, excluding(layout, usual)), warning)
     return replace(quantized, weight_dtype=name, kv_dtype=scheme.kv_dtype)
 
 
@@ -94,7 +98,7 @@ def commonest_format(model: Model) -> str | None:
     return max(parameters, key=parameters.__getitem__, default=None)
 
 
-def _warned(model: Model, warning: str) -> Model:
+def with_precision_warning(model: Model, warning: str) -> Model:
     return replace(
         model, warnings=(*model.warnings, warning), precision_warnings=(*model.precision_warnings, warning)
     )

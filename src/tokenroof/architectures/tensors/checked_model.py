@@ -7,12 +7,17 @@ from dataclasses import replace
 from tokenroof.architectures.config import standard_overrides
 from tokenroof.architectures.config_reader import read_model
 from tokenroof.architectures.model import Model
+from tokenroof.architectures.quantization.checkpoints import with_precision_warning
 from tokenroof.architectures.tensors.checkpoint import Checkpoint
 from tokenroof.architectures.tensors.inventory import take_inventory
 from tokenroof.architectures.tensors.matches import matrices, packed_widths, pairs
 from tokenroof.architectures.tensors.miscounts import miscount
 from tokenroof.architectures.tensors.tied_embeddings import settled_fields
-from tokenroof.architectures.tensors.weights import with_stored_towers, with_stored_weights
+from tokenroof.architectures.tensors.weights import (
+    with_stored_towers,
+    with_stored_weights,
+    without_tower_warnings,
+)
 from tokenroof.base.errors import InputError
 
 
@@ -20,8 +25,9 @@ def checked_model(checkpoint: Checkpoint, name: str, overrides: Mapping[str, obj
     """Overrides may correct a config that is wrong about its tensors, or describe another model."""
     model, given = read_model(checkpoint.fields, name, overrides), standard_overrides(overrides)
     if checkpoint.tensors and "tie_word_embeddings" not in given:
-        checkpoint = checkpoint._replace(fields=settled_fields(checkpoint, model))
-        model = read_model(checkpoint.fields, name, overrides)
+        fields = settled_fields(checkpoint, model)
+        if fields is not checkpoint.fields:
+            checkpoint, model = checkpoint._replace(fields=fields), read_model(fields, name, overrides)
     model = replace(model, warnings=model.warnings + checkpoint.warnings)
     if not checkpoint.tensors:
         return model
@@ -65,17 +71,11 @@ def _reshaped(model: Model, stated: Model, sized: Model) -> Model:
             f"The checkpoint's tensors are {sized.weight_dtype}, but with --set the weights count as "
             f"{model.weight_dtype}, as the config says; add --weight-dtype."
         )
-        model = replace(
-            model,
-            warnings=(*model.warnings, warning),
-            precision_warnings=(*model.precision_warnings, warning),
-        )
+        model = with_precision_warning(model, warning)
     if model.tower_warnings != stated.tower_warnings or (model.encoder is None) != (stated.encoder is None):
         return model
     return replace(
-        model,
+        without_tower_warnings(model),
         tower_parameters=max(sized.tower_parameters + model.tower_parameters - stated.tower_parameters, 0),
         tower_ratio=sized.tower_ratio if model.dtype == stated.dtype else 1.0,
-        warnings=tuple(warning for warning in model.warnings if warning not in model.tower_warnings),
-        tower_warnings=(),
     )

@@ -43,13 +43,16 @@ def with_stored_towers(model: Model, inventory: Inventory, widths: tuple[int, in
     parameters = min(max(model.tower_parameters, least), most)
     size = _loaded_bytes(inventory.towers, model, _is_float32(inventory))
     return replace(
-        model,
+        without_tower_warnings(model),
         tower_parameters=parameters,
         tower_ratio=size / (parameters * model.dtype.bytes) if parameters else 1.0,
         encoder=model.encoder if parameters else None,
-        warnings=tuple(warning for warning in model.warnings if warning not in model.tower_warnings),
-        tower_warnings=(),
     )
+
+
+def without_tower_warnings(model: Model) -> Model:
+    kept = tuple(warning for warning in model.warnings if warning not in model.tower_warnings)
+    return replace(model, warnings=kept, tower_warnings=())
 
 
 def _is_float32(inventory: Inventory) -> bool:

@@ -1,6 +1,7 @@
 """The view of `sweep`. The best rows and the counts come from every row, however few are listed."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -53,13 +54,11 @@ def view(sweep: Sweep | SweepSummary) -> View:
     if source and source.scenario.model and "model" not in frame.columns:
         headline += f" for {source.scenario.model}"
     sections: dict[str, list[ViewPart]] = {}
-    figures = []
+    plots = cache(lambda: SweepCharts.of(frame, lambda rows: _input_columns(rows)[0]))
     if answered:
         rates = frame["output_tok_s"].drop_nulls().to_numpy()
         headline += f": {' to '.join(dict.fromkeys(map(number, (rates.min(), rates.max()))))} output tok/s"
-        plots = SweepCharts.of(frame, lambda rows: _input_columns(rows)[0])
-        figures = _bests(frame, plots)
-        sections["Speed, throughput and price"] = [PageOnly(plots.drawn)]
+        sections["Speed, throughput and price"] = [PageOnly(lambda: plots().drawn())]
     varied, shared = _input_columns(frame.head(_MOST_ROWS))
     sections["Rows"] = [_rows(frame, varied)]
     errors, warnings = _by_text(frame, pl.concat_list("error")), _by_text(frame, pl.col("warnings"))
@@ -67,7 +66,13 @@ def view(sweep: Sweep | SweepSummary) -> View:
         PageOnly(lambda: _defaults(source.scenario) if source else []),
         Facts({"Error": errors, "Warning": warnings}, tone="warning", most_in_terminal=5),
     ]
-    return View(headline, sections, sweep.notes, subtitle=", ".join(shared), highlights=figures)
+    return View(
+        headline,
+        sections,
+        sweep.notes,
+        subtitle=", ".join(shared),
+        highlights=lambda: _bests(frame, plots()) if answered else [],
+    )
 
 
 def _rows(frame: pl.DataFrame, varied: list[str]) -> Table:
