@@ -181,6 +181,7 @@ class RunningBatch:
             self.last_serial = request.serial = serial = self.last_serial + 1
             self.decoding[serial] = request
         request.context_offset = offset = context - step
+        # Between two boundaries, each token adds the same attention time, and each page has the same size.
         boundary, slope, page_bytes = by_context.context_ranges[0]
         if context > boundary:
             boundary, slope, page_bytes = by_context.context_ranges[

@@ -1,15 +1,19 @@
 """How long a replica's planned step takes, and how long the later steps of a decode run take.
 
-A step's time is the sum of these terms of a `DeviceTicks`:
+A `DeviceTicks` has the terms of a step's time, for a whole pipeline or for its slowest stage:
 
-- `tokens` is the time of the matmuls, and `logits` is that of the LM head and sampling.
+- `tokens` is the time of the matmuls and collectives, and `logits` is that of the LM head and sampling.
 - `per_sequence` is the time to update a recurrent state, and `per_prompt` is the time to encode images.
 - `fixed_decode` and `fixed_prefill` are the launch times of the attention kernels of each phase.
-- `rounds` is the extra time of a decoding method that emits several tokens at once, such as speculative
-  decoding. Each decode then puts `tokens_per_decode` tokens through the model.
+- With speculative decoding, a real engine drafts and verifies several tokens in one round. A simulated step
+  still emits one token for each decode, and takes that token's share of the round's time. The terms above
+  count `tokens_per_decode` verified tokens for each decode, and `rounds` corrects their sum to that share.
+  It is zero for plain decoding.
 - Attention time comes from the batch, in attention units. Without a pipeline, a unit is one tick. With a
-  pipeline, the batch stores the ticks of one mean layer, and `ticks_per_attention_unit` is the number of
-  layers to multiply that by. The step log has the same units.
+  pipeline, the batch stores the ticks of all layers divided by their number. `ticks_per_attention_unit`
+  multiplies that by the layers of the pipeline or of the stage. The step log has the same units.
+- `rank_decode` sums the terms above, except attention, for a step that only decodes.
+- `all_ranks` is the work that is done on all ranks' tokens together, such as that of the experts.
 
 The CPU's time comes on top of these, or overlaps them.
 """
